@@ -1,0 +1,1 @@
+"""Connections: one `Link` with batching and pings, over any `Channel`."""

@@ -1,0 +1,71 @@
+"""A channel over a connected Unix socket: each frame is preceded by its length."""
+
+import asyncio
+import socket
+
+from remoor._link.channel import Channel, Receiver
+
+READ_BYTES = 256 * 1024
+
+
+class StreamChannel(Channel):
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self._socket = sock
+        self._loop = asyncio.get_running_loop()
+        self._receiver: Receiver | None = None
+        self._incoming = bytearray()
+        self._outgoing = bytearray()
+
+    def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._loop.add_reader(self._socket.fileno(), self._read)
+
+    def write(self, frame: bytes) -> None:
+        if self._receiver is None:
+            return
+        waiting = bool(self._outgoing)
+        self._outgoing += len(frame).to_bytes(4)
+        self._outgoing += frame
+        if not waiting:
+            self._send()
+            if self._outgoing:
+                self._loop.add_writer(self._socket.fileno(), self._writable)
+
+    def close(self) -> None:
+        if self._receiver is not None:
+            self._receiver = None
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
+        self._socket.close()
+
+    def _send(self) -> None:
+        try:
+            del self._outgoing[: self._socket.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()  # The reading side reports the loss, after what is unread.
+
+    def _writable(self) -> None:
+        self._send()
+        if not self._outgoing:
+            self._loop.remove_writer(self._socket.fileno())
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data and (receiver := self._receiver):
+            self.close()
+            receiver.lost("the peer closed the connection")
+            return
+        buffer = self._incoming
+        buffer += data
+        while self._receiver and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
+            frame = bytes(memoryview(buffer)[4:end])
+            del buffer[:end]
+            self._receiver.frame(frame)
