@@ -1,0 +1,47 @@
+"""Options and fixtures for every test."""
+
+import itertools
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support.checks")
+
+from tests.support.agents import Gate, Journal  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full-matrix",
+        action="store_true",
+        help="run each contract test with every worker mode, transport and store",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only(**axes): narrow a contract test's matrix")
+    config.addinivalue_line("markers", "serving(agent, **policy): a contract test's supervisor")
+
+
+@pytest.fixture
+def socket_folder():
+    """A private folder with a short path: a socket's path is limited to 107 bytes."""
+    with tempfile.TemporaryDirectory(prefix="remoor-", dir="/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def new_gate(socket_folder):
+    numbers = itertools.count()
+    return lambda: Gate(socket_folder / f"gate-{next(numbers)}")
+
+
+@pytest.fixture
+def gate(new_gate):
+    return new_gate()
+
+
+@pytest.fixture
+def journal(socket_folder):
+    return Journal(socket_folder / "journal")
