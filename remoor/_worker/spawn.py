@@ -1,0 +1,190 @@
+"""An agent's subprocesses, each under a keeper (see `remoor/_keeper.py`).
+
+The process that the caller gets is a front for the command: it has the command's streams and
+exit status but a pid of its own.
+"""
+
+import asyncio
+import concurrent.futures
+import os
+import signal
+import socket
+import subprocess
+import threading
+from asyncio.subprocess import Process, SubprocessStreamProtocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from remoor import _keeper
+from remoor.protocol.errors import RemoorError
+
+KILL_SECONDS = 5
+STREAM_LIMIT_BYTES = 64 * 1024  # asyncio's default
+
+
+class Subprocesses:
+    """All that one agent has spawned. Build it on the worker's loop."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._trees: dict[_Tree, concurrent.futures.Future[None]] = {}
+        self._killed = False
+        self._lock = threading.Lock()  # `popen` comes from any thread.
+
+    async def spawn(self, *argv: Any, **options: Any) -> Process:
+        """As `asyncio.create_subprocess_exec`."""
+        loop = asyncio.get_running_loop()
+        limit = options.pop("limit", STREAM_LIMIT_BYTES)
+        streams: dict[str, Any] = {"stdin": None, "stdout": None, "stderr": None}
+        with self._starting(argv, options) as tree:
+            transport, protocol = await loop.subprocess_exec(
+                lambda: SubprocessStreamProtocol(limit, loop),
+                *tree.command,
+                **streams | tree.options,
+            )
+            process = _Process(transport, protocol, loop)
+            process.tree = tree
+            tree.started(lambda: process.returncode)
+            try:
+                tree.report.setblocking(False)
+                tree.check(await loop.sock_recv(tree.report, 16))
+            except BaseException:
+                transport.close()
+                raise
+        return process
+
+    def popen(self, *argv: Any, **options: Any) -> subprocess.Popen[Any]:
+        """As `subprocess.Popen`, from any thread."""
+        with self._starting(argv, options) as tree:
+            process = _Popen(tree.command, **tree.options)
+            process.tree = tree
+            tree.started(process.poll)
+            try:
+                tree.check(tree.report.recv(16))
+            except OSError:
+                process.communicate()
+                raise
+        return process
+
+    async def kill(self) -> None:
+        """Kill every tree, and wait up to `KILL_SECONDS` for them to be dead."""
+        with self._lock:
+            self._killed = True
+            trees = dict(self._trees)
+        for tree in trees:
+            tree.order("kill")
+        if trees:
+            await asyncio.wait(map(asyncio.wrap_future, trees.values()), timeout=KILL_SECONDS)
+
+    @contextmanager
+    def _starting(self, argv: tuple[Any, ...], options: dict[str, Any]) -> Iterator["_Tree"]:
+        with self._lock:
+            if self._killed:
+                raise RemoorError("unavailable", "this agent has stopped, and can spawn no more")
+            tree = _Tree(argv, options)
+            self._trees[tree] = asyncio.run_coroutine_threadsafe(self._watch(tree), self._loop)
+        try:
+            yield tree
+        except BaseException:
+            tree.order("kill")
+            raise
+        finally:
+            tree.close_spare_ends()
+            tree.report.close()
+
+    async def _watch(self, tree: "_Tree") -> None:
+        try:
+            await tree.ended()
+        finally:
+            with self._lock:
+                del self._trees[tree]
+
+
+class _Tree:
+    """How to start one command's keeper, and our end of its control socket."""
+
+    def __init__(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+        if len(arguments) == 1 and isinstance(arguments[0], list | tuple):
+            arguments = tuple(arguments[0])
+        argv = [os.fsdecode(argument) for argument in arguments]
+        if not argv or not argv[0]:
+            raise ValueError("spawn needs a program to run")
+        if options.pop("shell", False):
+            argv = ["/bin/sh", "-c", *argv]
+        self._program = os.fsdecode(options.pop("executable", None) or argv[0])
+        shared = list(options.get("pass_fds", ()))
+        env = os.environ if options.get("env") is None else options["env"]
+
+        self._control, control = socket.socketpair()
+        self._control.setblocking(False)
+        self.report, report = socket.socketpair()
+        self._spare_ends = (control, report)
+        self._lock = threading.Lock()  # An order must not meet a descriptor being closed.
+        self._poll: Callable[[], int | None] = lambda: 0
+        self.options = options | {"pass_fds": [*shared, control.fileno(), report.fileno()]}
+        self.command = _keeper.command_line(
+            "spawn",
+            argv,
+            program=[self._program],
+            control=[control.fileno()],
+            report=[report.fileno()],
+            share=shared,
+            ctype=[env["LC_CTYPE"]] if "LC_CTYPE" in env else [],
+        )
+
+    def started(self, poll: Callable[[], int | None]) -> None:
+        self._poll = poll
+        self.close_spare_ends()
+
+    def close_spare_ends(self) -> None:
+        for end in self._spare_ends:
+            end.close()
+
+    def check(self, report: bytes) -> None:
+        """Raise what `exec` met."""
+        if not report:
+            raise ChildProcessError(f"the keeper of {self._program!r} died while starting")
+        if errno := int(report):
+            raise OSError(errno, os.strerror(errno), self._program)
+
+    def order(self, order: str) -> None:
+        with self._lock, suppress(OSError):  # The tree may be gone already.
+            self._control.send(f"{order}\n".encode())
+
+    def send_signal(self, number: int) -> None:
+        self.order("kill" if number == signal.SIGKILL else f"signal {number:d}")
+
+    async def ended(self) -> None:
+        """Return once the keeper has gone and the front is reaped."""
+        try:
+            with suppress(ConnectionError):
+                await asyncio.get_running_loop().sock_recv(self._control, 1)
+        finally:
+            with self._lock:
+                self._control.close()
+        pause = 0.001
+        while self._poll() is None and pause < KILL_SECONDS:
+            await asyncio.sleep(pause)
+            pause *= 2
+        self._poll = lambda: 0  # It refers to the process, which refers to us.
+
+
+class _Process(Process):
+    tree: _Tree
+
+    def send_signal(self, signal: int) -> None:
+        self.tree.send_signal(signal)
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+
+class _Popen(subprocess.Popen[Any]):
+    tree: _Tree
+
+    def send_signal(self, sig: int) -> None:
+        self.tree.send_signal(sig)
