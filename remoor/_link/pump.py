@@ -1,0 +1,118 @@
+"""`Pump`: one raw ZeroMQ socket and its monitor, driven by the event loop."""
+
+import asyncio
+import itertools
+import struct
+import weakref
+from collections.abc import Callable
+
+import zmq
+import zmq.backend
+
+Socket = zmq.Socket[bytes]
+
+ROUTING_ID_BYTES = 16
+"""A routing id is random and this long, so that nobody can claim another connection's."""
+LINGER_SECONDS = 1.0
+"""How long a closed connection may take to deliver what was written to it."""
+PASS_BYTES = 256 * 1024
+FRAME_COST = 1024
+"""One pass of the loop reads `PASS_BYTES` and one frame at most, and each costs this much more."""
+
+# For the hot path: pyzmq's enums and its wrapper around `send` cost as much as the call itself.
+NOBLOCK, SNDMORE, RCVMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE), int(zmq.RCVMORE)
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+send = zmq.backend.Socket.send
+
+_EVENT = struct.Struct("=HI")
+_monitors = itertools.count()
+
+
+class Pump:
+    """Calls `read` for each message, `on_event` for each of the monitor's `events`, and `on_idle`
+    whenever no message is left. `read` receives one message, and returns its size.
+
+    A ZeroMQ descriptor signals a change, not a state, and any call on the socket may swallow the
+    signal. So whoever sends on `socket` must call `poke`.
+    """
+
+    def __init__(
+        self,
+        context: zmq.Context[Socket],
+        kind: int,
+        events: int,
+        *,
+        read: Callable[[], int],
+        on_event: Callable[[int, int], None],
+        on_idle: Callable[[], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._read, self._on_event, self._on_idle = read, on_event, on_idle
+        self._poked = self.closed = False
+        self.socket = context.socket(kind)
+        sockets = [self.socket]
+        self._dispose = weakref.finalize(self, _dispose, sockets)
+        self._dispose.atexit = False  # Another thread's loop may still be using them.
+        try:
+            self.socket.linger = 0
+            self.socket.sndhwm = 0  # The link bounds what is written, in bytes.
+            endpoint = f"inproc://monitor-{next(_monitors)}"
+            self._monitor = context.socket(zmq.PAIR)
+            sockets.append(self._monitor)
+            self._monitor.rcvhwm = 0  # A full monitor would block libzmq's I/O thread.
+            self.socket.monitor(endpoint, events)
+            self._monitor.connect(endpoint)
+        except zmq.ZMQError:
+            self._dispose()
+            raise
+        self._loop.add_reader(self.socket.fileno(), self._drain)
+        self._loop.add_reader(self._monitor.fileno(), self.read_events)
+        self.read_events()  # The descriptor signals only after a read has found nothing.
+
+    def poke(self) -> None:
+        """Look at the socket in the next pass of the loop."""
+        if not self._poked:
+            self._poked = True
+            self._loop.call_soon(self._answer_poke)
+
+    def read_events(self) -> None:
+        """Report every event that has happened so far."""
+        while not self.closed and self._monitor.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+            event, _endpoint = self._monitor.recv(), self._monitor.recv()
+            self._on_event(*_EVENT.unpack(event))
+
+    def close(self, linger: float = 0) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._loop.remove_reader(self.socket.fileno())
+        self._loop.remove_reader(self._monitor.fileno())
+        self.socket.linger = int(linger * 1000)
+        self._dispose()
+
+    def _answer_poke(self) -> None:
+        self._poked = False
+        self._drain()
+
+    def _drain(self) -> None:
+        budget, get, read = PASS_BYTES, self.socket.get, self._read
+        try:
+            while not self.closed:
+                if not get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+                    self._on_idle()
+                    return
+                if budget <= 0:
+                    self.poke()
+                    return
+                budget -= read() + FRAME_COST
+        except BaseException:
+            self.poke()  # One receiver's bug must not leave the others' messages unread.
+            raise
+
+
+def _dispose(sockets: list[Socket]) -> None:
+    """Stop the monitor first: an event that has no reader blocks the I/O thread for good."""
+    if not sockets[0].closed:
+        sockets[0].monitor(None, 0)
+    for socket in sockets:
+        socket.close()

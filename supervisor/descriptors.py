@@ -1,0 +1,46 @@
+"""What libzmq does not offer for one connection, asked of the kernel through its descriptor.
+
+The descriptor is libzmq's, whose thread may close it at any moment. The number is then reused.
+"""
+
+import fcntl
+import os
+import socket
+import stat
+import struct
+import sys
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+
+_TCP_INFO = struct.Struct("=128xQ")  # Linux's struct tcp_info, as far as tcpi_bytes_received.
+
+
+def bytes_sent_to(descriptor: int, *, tcp: bool) -> int:
+    """How much the peer has sent, at least. Linux counts it for tcp; else it is what is unread."""
+    try:
+        if not tcp or sys.platform != "linux":
+            unread = fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4))
+            return int.from_bytes(unread, sys.byteorder)
+        borrowed = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, descriptor)
+        try:
+            info = borrowed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+        finally:
+            borrowed.detach()
+        return int(_TCP_INFO.unpack(info)[0])
+    except (OSError, struct.error):
+        return 0
+
+
+def hang_up(descriptor: int, still_meant: Callable[[], bool]) -> None:
+    """End the connection, which libzmq then takes for the peer's doing.
+
+    A duplicate cannot change its meaning. So if `still_meant` holds after it was made, the
+    duplicate is the connection that was meant.
+    """
+    with suppress(OSError):
+        # Closing the duplicate of a file would drop this process's locks on it.
+        if still_meant() and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            with socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
+                if still_meant():
+                    duplicate.shutdown(socket.SHUT_RDWR)

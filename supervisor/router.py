@@ -1,0 +1,271 @@
+"""`Router`: one ROUTER socket, seen as a channel for each peer.
+
+libzmq knows a peer by its routing id, and its monitor knows a connection by its descriptor. A
+peer's first message joins the two. Descriptors are reused at once, so that message may be from a
+connection that has since ended; but nothing can be sent to such a peer, which gives it away.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import zmq
+
+from remoor._link.channel import Channel, Receiver
+from remoor._link.pump import (
+    LINGER_SECONDS,
+    NOBLOCK,
+    RCVMORE,
+    ROUTING_ID_BYTES,
+    SNDMORE,
+    Pump,
+    Socket,
+    send,
+)
+from remoor._link.socket_path import same_user
+from remoor.supervisor.descriptors import bytes_sent_to, hang_up
+
+MAX_STRANGERS = 2048
+"""Connections that are not admitted yet. One more ends the oldest."""
+STRANGER_SECONDS = 10.0
+STRANGER_BYTES = 64 * 1024
+SWEEP_SECONDS = 0.01
+"""How often strangers are checked, for each 200 of them. libzmq reads on in between."""
+QUEUED_FRAMES = 256
+"""What libzmq takes from one peer before the loop has read it. The rest waits in the kernel."""
+LAST_FRAMES_SECONDS = 0.25
+"""How long the report of a loss waits for the peer's last frames, if others keep the loop busy."""
+
+
+@dataclass(eq=False, slots=True)
+class _Connection:
+    descriptor: int
+    deadline: float
+    peer: "_Peer | None" = None
+
+
+class _Peer(Channel):
+    """Each end's first empty frame is its greeting, and its second is its goodbye."""
+
+    __slots__ = ("allowance", "connection", "id", "receiver", "router", "writable")
+
+    def __init__(self, router: "Router", id: bytes) -> None:
+        self.router = router
+        self.id = id
+        self.connection: _Connection | None = None
+        self.receiver: Receiver | None = None
+        self.writable = True
+        self.allowance: int | None = STRANGER_BYTES
+
+    def open(self, receiver: Receiver) -> None:
+        self.receiver = receiver
+
+    def write(self, frame: bytes) -> None:
+        if self.writable:
+            self.router.send(self, frame)
+
+    def close(self) -> None:
+        self.receiver = None
+        self.router.dismiss(self, LINGER_SECONDS)
+
+    def admit(self) -> None:
+        if self.writable:
+            self.router.admit(self)
+
+    def end(self, reason: str, linger: float = 0) -> None:
+        receiver, self.receiver = self.receiver, None
+        self.router.dismiss(self, linger)
+        if receiver:
+            receiver.lost(reason)
+
+
+class Router:
+    """`accept` must open the channel that it is given, or close it, before it returns."""
+
+    def __init__(
+        self, context: zmq.Context[Socket], accept: Callable[[Channel], None], *, tcp: bool
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._accept: Callable[[Channel], None] | None = accept
+        self._tcp = tcp
+        self._peers: dict[bytes, _Peer] = {}
+        self._connections: dict[int, _Connection] = {}
+        self._strangers: dict[_Connection, None] = {}  # Oldest first.
+        self._closing: set[_Connection] = set()
+        self._gone: dict[_Peer, float] = {}
+        self._sweeper: asyncio.TimerHandle | None = None
+        self._emptied = asyncio.Event()
+        self._pump = Pump(
+            context,
+            zmq.ROUTER,
+            zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED,
+            read=self._read,
+            on_event=self._event,
+            on_idle=self._idle,
+        )
+        self.socket = self._pump.socket
+        self.socket.router_mandatory = True
+        self.socket.rcvhwm = QUEUED_FRAMES
+        # With a domain, libzmq refuses ZMTP 1.0, for which almost any garbage would pass.
+        self.socket.zap_domain = b"remoor"
+
+    def bind(self, endpoint: str, descriptor: int) -> None:
+        """Accept from a listening socket, which libzmq then owns."""
+        self.socket.use_fd = descriptor
+        self.socket.bind(endpoint)
+        self._pump.poke()
+
+    async def dismiss_all(self) -> None:
+        """Take no more peers, say goodbye to each, and return when all have hung up."""
+        self._accept = None
+        for peer in list(self._peers.values()):
+            peer.end("the supervisor stopped listening", LINGER_SECONDS)
+        if self._peers:
+            self._emptied.clear()
+            await self._emptied.wait()
+
+    def close(self) -> None:
+        for peer in self._peers.values():
+            peer.writable, peer.connection = False, None
+        if self._sweeper:
+            self._sweeper.cancel()
+        self._pump.close()
+
+    def send(self, peer: _Peer, frame: bytes) -> bool:
+        self._pump.poke()
+        try:
+            send(self.socket, peer.id, NOBLOCK | SNDMORE)
+        except zmq.ZMQError:  # With no high-water mark, the one cause is that the peer has gone.
+            self._went(peer)
+            return False
+        send(self.socket, frame, NOBLOCK)
+        return True
+
+    def admit(self, peer: _Peer) -> None:
+        peer.allowance = None
+        if peer.connection:
+            self._strangers.pop(peer.connection, None)
+
+    def dismiss(self, peer: _Peer, linger: float) -> None:
+        """Say goodbye, and hang up on a peer that has not done so itself after `linger`."""
+        if peer.writable and self.send(peer, b"") and (connection := peer.connection):
+            connection.deadline = self._loop.time() + linger
+            self._closing.add(connection)
+            self._sweep_soon()
+        peer.writable = False
+
+    def _read(self) -> int:
+        socket = self.socket
+        id = socket.recv(NOBLOCK)
+        peer = self._peers.get(id)
+        if peer is None:
+            return self._meet(id)
+        frame = socket.recv(NOBLOCK)
+        size = len(frame)
+        if socket.get(RCVMORE):
+            size += self._discard_parts()
+            peer.end("the peer sent a multipart message")
+        elif not size:
+            peer.end("the peer closed the connection")
+        elif peer.allowance is not None and size > peer.allowance:
+            peer.end("the peer sent too much before it was admitted")
+        elif peer.receiver:
+            if peer.allowance is not None:
+                peer.allowance -= size
+            peer.receiver.frame(frame)
+        return size
+
+    def _discard_parts(self) -> int:
+        size = 0
+        while self.socket.get(RCVMORE):
+            size += len(self.socket.recv(NOBLOCK)) + 1
+        return size
+
+    def _meet(self, id: bytes) -> int:
+        """Read the first message of a peer."""
+        frame = self.socket.recv(NOBLOCK, copy=False)
+        size = len(frame) + self._discard_parts()
+        self._pump.read_events()
+        connection = self._connections.get(frame.get(zmq.SRCFD))  # type: ignore[arg-type]
+        peer = self._peers[id] = _Peer(self, id)
+        proper = not size and len(id) >= ROUTING_ID_BYTES and (self._tcp or same_user(frame))
+        if connection is None:
+            self._went(peer)
+        elif self.send(peer, b""):
+            if connection.peer:  # It had the descriptor before, and libzmq had yet to let it go.
+                self._went(connection.peer)
+            connection.peer, peer.connection = peer, connection
+        if proper and self._accept:
+            self._accept(peer)
+        else:
+            self.dismiss(peer, 0)
+        return size
+
+    def _event(self, event: int, descriptor: int) -> None:
+        if ended := self._connections.pop(descriptor, None):
+            if ended.peer:
+                self._went(ended.peer)
+            self._strangers.pop(ended, None)
+            self._closing.discard(ended)
+        if event == zmq.EVENT_ACCEPTED:
+            connection = self._connections[descriptor] = _Connection(descriptor, 0)
+            self._distrust(connection)
+
+    def _distrust(self, connection: _Connection) -> None:
+        connection.peer = None
+        connection.deadline = self._loop.time() + STRANGER_SECONDS
+        self._closing.discard(connection)
+        self._strangers[connection] = None
+        self._sweep_soon()
+
+    def _went(self, peer: _Peer) -> None:
+        """The loss is reported once the frames that came before it have been delivered."""
+        if peer.connection:
+            self._distrust(peer.connection)  # If it lives on, it was never this peer's.
+        peer.writable, peer.connection = False, None
+        self._gone.setdefault(peer, self._loop.time() + LAST_FRAMES_SECONDS)
+        self._pump.poke()
+        self._sweep_soon()
+
+    def _idle(self) -> None:
+        if self._gone:
+            for peer in list(self._gone):
+                self._forget(peer)
+
+    def _forget(self, peer: _Peer) -> None:
+        del self._gone[peer], self._peers[peer.id]
+        if not self._peers:
+            self._emptied.set()
+        peer.end("the peer closed the connection")
+
+    def _sweep_soon(self) -> None:
+        if not self._sweeper:
+            delay = SWEEP_SECONDS * (1 + min(len(self._strangers), MAX_STRANGERS) // 200)
+            self._sweeper = self._loop.call_later(delay, self._sweep)
+
+    def _sweep(self) -> None:
+        self._sweeper = None
+        if self._strangers or self._closing or self._gone:
+            self._sweep_soon()
+        now = self._loop.time()
+        surplus = len(self._strangers) - MAX_STRANGERS
+        for age, connection in enumerate(list(self._strangers)):
+            if (
+                age < surplus
+                or connection.deadline <= now
+                or bytes_sent_to(connection.descriptor, tcp=self._tcp) > STRANGER_BYTES
+            ):
+                self._cut(connection)
+        for connection in [each for each in self._closing if each.deadline <= now]:
+            # If the peer turns out to have gone, the descriptor is now another's.
+            if connection.peer and self.send(connection.peer, b""):
+                self._cut(connection)
+        for peer in [each for each, deadline in self._gone.items() if deadline <= now]:
+            self._forget(peer)
+
+    def _cut(self, connection: _Connection) -> None:
+        def still_open() -> bool:
+            self._pump.read_events()  # libzmq reports a disconnect before it frees the descriptor.
+            return self._connections.get(connection.descriptor) is connection
+
+        hang_up(connection.descriptor, still_open)
