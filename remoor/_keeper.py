@@ -363,7 +363,8 @@ def run_front(argv: list[str], options: Options) -> int | None:
     for fd in ours:
         os.set_inheritable(fd, False)
     os.environ.pop("LC_CTYPE", None)  # Python sets it for itself in the C locale.
-    os.environ.update({"LC_CTYPE": value for value in options.get("ctype", ())})
+    if "ctype" in options:
+        os.environ["LC_CTYPE"] = options["ctype"][0]
     if os.getpgrp() != os.getpid():
         os.setsid()
 

@@ -49,8 +49,8 @@ class Subprocesses:
             try:
                 tree.report.setblocking(False)
                 tree.check(await loop.sock_recv(tree.report, 16))
-            except BaseException:
-                transport.close()
+            except OSError:
+                await process.communicate()
                 raise
         return process
 

@@ -1,0 +1,6 @@
+"""`python -m remoor`."""
+
+from remoor._cli import main
+
+if __name__ == "__main__":
+    main()
