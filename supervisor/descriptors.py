@@ -5,6 +5,7 @@ The descriptor is libzmq's, whose thread may close it at any moment. The number 
 
 import fcntl
 import os
+import resource
 import socket
 import stat
 import struct
@@ -13,7 +14,27 @@ import termios
 from collections.abc import Callable
 from contextlib import suppress
 
+WANTED_DESCRIPTORS = 65536
+SPARE_DESCRIPTORS = 128
+"""Connections are turned away rather than take the last of these."""
+
 _TCP_INFO = struct.Struct("=128xQ")  # Linux's struct tcp_info, as far as tcpi_bytes_received.
+
+
+def raise_limit() -> None:
+    """libzmq aborts the process if it has no descriptor for an `ipc` peer, and the usual soft
+    limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def running_out(descriptor: int) -> bool:
+    """A new descriptor gets the lowest free number, so that tells how many are in use."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return soft > 0 and soft - descriptor <= min(SPARE_DESCRIPTORS, soft // 4)
 
 
 def bytes_sent_to(descriptor: int, *, tcp: bool) -> int:

@@ -13,6 +13,7 @@ from remoor._link.curve import check_key
 from remoor._log import log
 from remoor.protocol.address import Address
 from remoor.protocol.errors import RemoorError
+from remoor.supervisor.descriptors import raise_limit
 from remoor.supervisor.router import Router
 from remoor.supervisor.socket_file import BACKLOG, SocketFile
 
@@ -41,6 +42,7 @@ class Listener:
         on_displaced: Callable[[], None],
     ) -> None:
         key = _check(address, secret_key)
+        raise_limit()
         self.address = str(address)
         self._loop = asyncio.get_running_loop()
         self._on_displaced = on_displaced

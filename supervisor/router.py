@@ -13,9 +13,9 @@ import zmq
 
 from remoor._link.channel import Channel, Receiver
 from remoor._link.pump import (
+    FRAME_COST,
     LINGER_SECONDS,
     NOBLOCK,
-    RCVMORE,
     ROUTING_ID_BYTES,
     SNDMORE,
     Pump,
@@ -23,7 +23,7 @@ from remoor._link.pump import (
     send,
 )
 from remoor._link.socket_path import same_user
-from remoor.supervisor.descriptors import bytes_sent_to, hang_up
+from remoor.supervisor.descriptors import bytes_sent_to, hang_up, running_out
 
 MAX_STRANGERS = 2048
 """Connections that are not admitted yet. One more ends the oldest."""
@@ -160,10 +160,11 @@ class Router:
         peer = self._peers.get(id)
         if peer is None:
             return self._meet(id)
-        frame = socket.recv(NOBLOCK)
+        part = socket.recv(NOBLOCK, False)  # Uncopied, it knows `more`, which is slow to ask for.
+        frame = part.bytes
         size = len(frame)
-        if socket.get(RCVMORE):
-            size += self._discard_parts()
+        if part.more:
+            size += self._discard_after(part)
             peer.end("the peer sent a multipart message")
         elif not size:
             peer.end("the peer closed the connection")
@@ -175,18 +176,20 @@ class Router:
             peer.receiver.frame(frame)
         return size
 
-    def _discard_parts(self) -> int:
+    def _discard_after(self, part: zmq.Frame) -> int:
         size = 0
-        while self.socket.get(RCVMORE):
-            size += len(self.socket.recv(NOBLOCK)) + 1
+        while part.more:
+            part = self.socket.recv(NOBLOCK, copy=False)
+            size += len(part) + FRAME_COST
         return size
 
     def _meet(self, id: bytes) -> int:
         """Read the first message of a peer."""
         frame = self.socket.recv(NOBLOCK, copy=False)
-        size = len(frame) + self._discard_parts()
+        size = len(frame) + self._discard_after(frame)
         self._pump.read_events()
-        connection = self._connections.get(frame.get(zmq.SRCFD))  # type: ignore[arg-type]
+        descriptor = int(frame.get(zmq.SRCFD))
+        connection = self._connections.get(descriptor)
         peer = self._peers[id] = _Peer(self, id)
         proper = not size and len(id) >= ROUTING_ID_BYTES and (self._tcp or same_user(frame))
         if connection is None:
@@ -195,7 +198,7 @@ class Router:
             if connection.peer:  # It had the descriptor before, and libzmq had yet to let it go.
                 self._went(connection.peer)
             connection.peer, peer.connection = peer, connection
-        if proper and self._accept:
+        if proper and self._accept and not running_out(descriptor):
             self._accept(peer)
         else:
             self.dismiss(peer, 0)
@@ -210,6 +213,8 @@ class Router:
         if event == zmq.EVENT_ACCEPTED:
             connection = self._connections[descriptor] = _Connection(descriptor, 0)
             self._distrust(connection)
+            if running_out(descriptor):
+                connection.deadline = 0
 
     def _distrust(self, connection: _Connection) -> None:
         connection.peer = None

@@ -7,6 +7,8 @@ import os
 import secrets
 import socket
 import weakref
+from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 
 import zmq
@@ -73,13 +75,15 @@ async def _resolve(address: Address) -> Address:
     """libzmq would look a name up on its I/O thread, and stall every other connection."""
     if address.scheme == "ipc":
         return address
-    try:
-        host = str(ipaddress.ip_address(address.host.replace("localhost", "127.0.0.1")))
-    except ValueError:
-        loop = asyncio.get_running_loop()
-        found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-        host = str(min(found, key=lambda each: each[0])[4][0])  # IPv4 first, as a listener does.
-    return replace(address, host=host)
+    if address.host == "localhost":
+        return replace(address, host="127.0.0.1")
+    with suppress(ValueError):
+        ipaddress.ip_address(address.host)
+        return address
+    loop = asyncio.get_running_loop()
+    found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+    *_, where = min(found, key=lambda each: each[0])  # IPv4 first, as a listener does.
+    return replace(address, host=str(where[0]))
 
 
 def _routing_id() -> bytes:
@@ -98,7 +102,7 @@ class _Dealer(Channel):
         self._address, self._key = address, key
         self._greeted: asyncio.Future[RemoorError | None] = asyncio.Future()
         self._receiver: Receiver | None = None
-        self._early: list[bytes] = []
+        self._early: deque[bytes] = deque()
         self._ended: RemoorError | None = None
         self._pump = Pump(
             _context(),
@@ -146,9 +150,9 @@ class _Dealer(Channel):
 
     def _read(self) -> int:
         receiver = self._receiver
-        if receiver is None or self._early:
+        if receiver is None:
             return self._read_early()
-        frame = self._socket.recv(NOBLOCK)
+        frame = self._early.popleft() if self._early else self._socket.recv(NOBLOCK)
         self._deliver(receiver, frame)
         return len(frame)
 
@@ -201,7 +205,7 @@ class _Dealer(Channel):
                 self._greeted.set_result(self._ended)
             return
         while self._early and not self._pump.closed:
-            self._deliver(receiver, self._early.pop(0))
+            self._deliver(receiver, self._early.popleft())
         if self._ended and not self._pump.closed:
             self._deliver(receiver, b"")
 

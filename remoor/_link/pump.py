@@ -20,7 +20,7 @@ FRAME_COST = 1024
 """One pass of the loop reads `PASS_BYTES` and one frame at most, and each costs this much more."""
 
 # For the hot path: pyzmq's enums and its wrapper around `send` cost as much as the call itself.
-NOBLOCK, SNDMORE, RCVMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE), int(zmq.RCVMORE)
+NOBLOCK, SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 send = zmq.backend.Socket.send
 
@@ -30,7 +30,8 @@ _monitors = itertools.count()
 
 class Pump:
     """Calls `read` for each message, `on_event` for each of the monitor's `events`, and `on_idle`
-    whenever no message is left. `read` receives one message, and returns its size.
+    whenever no message is left. `read` receives one message and returns its size, or raises
+    `zmq.Again`.
 
     A ZeroMQ descriptor signals a change, not a state, and any call on the socket may swallow the
     signal. So whoever sends on `socket` must call `poke`.
@@ -77,7 +78,7 @@ class Pump:
 
     def read_events(self) -> None:
         """Report every event that has happened so far."""
-        while not self.closed and self._monitor.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+        while not self.closed and _readable(self._monitor):
             event, _endpoint = self._monitor.recv(), self._monitor.recv()
             self._on_event(*_EVENT.unpack(event))
 
@@ -92,22 +93,33 @@ class Pump:
 
     def _answer_poke(self) -> None:
         self._poked = False
-        self._drain()
+        if self.closed:
+            return
+        if _readable(self.socket):  # It seldom is, and asking costs half of a failed read.
+            self._drain()
+        else:
+            self._on_idle()
 
     def _drain(self) -> None:
-        budget, get, read = PASS_BYTES, self.socket.get, self._read
+        read = self._read
         try:
-            while not self.closed:
-                if not get(_EVENTS) & _POLLIN:  # type: ignore[operator]
-                    self._on_idle()
-                    return
-                if budget <= 0:
-                    self.poke()
-                    return
+            budget = PASS_BYTES - read()
+            if not self.closed and not _readable(self.socket):  # Most messages come alone.
+                self._on_idle()
+                return
+            while budget > 0 and not self.closed:
                 budget -= read() + FRAME_COST
+        except zmq.Again:
+            self._on_idle()
+            return
         except BaseException:
             self.poke()  # One receiver's bug must not leave the others' messages unread.
             raise
+        self.poke()
+
+
+def _readable(socket: Socket) -> bool:
+    return bool(socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
 
 
 def _dispose(sockets: list[Socket]) -> None:

@@ -34,7 +34,7 @@ def check_path(path: str) -> os.stat_result | None:
 def same_user(frame: zmq.Frame) -> bool:
     """Whether the kernel says that this user is at the other end of the frame's connection."""
     try:
-        peer = str(frame.get("Peer-Address"))  # type: ignore[arg-type]  # host:uid:gid:pid
+        peer = str(frame.get("Peer-Address"))  # host:uid:gid:pid
     except zmq.ZMQError:
         return False
     return peer.split(":")[1:2] == [str(os.geteuid())]

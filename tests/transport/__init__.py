@@ -1,0 +1,1 @@
+"""The ZeroMQ transports, over real sockets."""
