@@ -1,10 +1,18 @@
 """Looking at processes. Nothing here sends a signal."""
 
 import contextlib
+import os
+from pathlib import Path
 
 import psutil
 
 from tests.support.waiting import until
+
+
+def environment():
+    """Variables for a child Python that must import this checkout from another folder."""
+    paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def alive(pid):
