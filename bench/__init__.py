@@ -1,0 +1,1 @@
+"""remoor's benchmarks and load generator. `python -m bench --help` lists the commands."""
