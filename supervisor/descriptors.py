@@ -18,6 +18,7 @@ WANTED_DESCRIPTORS = 65536
 SPARE_DESCRIPTORS = 128
 """Connections are turned away rather than take the last of these."""
 
+_RESET = struct.pack("ii", 1, 0)  # A plain close would leave a blocked tcp sender waiting.
 _TCP_INFO = struct.Struct("=128xQ")  # Linux's struct tcp_info, as far as tcpi_bytes_received.
 
 
@@ -64,4 +65,5 @@ def hang_up(descriptor: int, still_meant: Callable[[], bool]) -> None:
         if still_meant() and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
             with socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
                 if still_meant():
+                    duplicate.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
                     duplicate.shutdown(socket.SHUT_RDWR)
