@@ -160,7 +160,8 @@ class Keeper:
         self.alarm, alarm_in = os.pipe()
         os.set_blocking(alarm_in, False)
         signal.set_wakeup_fd(alarm_in, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGCHLD, *FORWARDED):
+            signal.signal(number, lambda *_: None)
         for number in STOPPING:
             signal.signal(number, self.on_stop_signal)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())

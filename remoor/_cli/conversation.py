@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 import remoor
-from remoor._cli.transcript import Transcript, as_text
+from remoor._cli.transcript import Transcript, as_text, question_text
 
 HISTORY_EVENTS = 1000
 INTERRUPT = object()
@@ -68,7 +68,7 @@ class Conversation:
             cursor = await self._look()
         shown = {event.data["id"] for event in history if event.kind == "question"}
         for question in self._questions.keys() - shown:
-            self._transcript.note(f"question: {as_text(self._questions[question])}")
+            self._transcript.note(question_text(self._questions[question]))
         self._prompt()
         return cursor
 

@@ -17,7 +17,7 @@ from rich.text import Text
 
 import remoor
 from remoor._cli import table
-from remoor._cli.transcript import as_text
+from remoor._cli.transcript import as_text, question_text
 from remoor._text import printable
 
 REFRESH_SECONDS = 1
@@ -150,7 +150,7 @@ class Screen:
             return "No sessions yet. Try: remoor send demo hello", ""
         info = self._sessions[self._selected]
         if info.questions:
-            return info.why, f"question: {as_text(info.questions[0]['value'])}"
+            return info.why, question_text(info.questions[0]["value"])
         return info.why, "   ".join(f"{name}: {as_text(it)}" for name, it in info.report.items())
 
 

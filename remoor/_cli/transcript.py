@@ -36,6 +36,14 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else to_json(value, ascii_only=False)
 
 
+def question_text(value: object) -> str:
+    match value:
+        case {"toolCall": {"title": str(title)}, "options": list(options)}:  # an ACP agent's
+            names = (as_text(o.get("name") if isinstance(o, dict) else o) for o in options)
+            return f"question: {title} [{' / '.join(names)}]"
+    return f"question: {as_text(value)}"
+
+
 class Transcript:
     """A pipe gets an agent's text as it is. A terminal gets its control characters spelt out."""
 
@@ -54,7 +62,7 @@ class Transcript:
             case "output", value:
                 self._output(value)
             case "question", {"value": value}:
-                self.note(f"question: {as_text(value)}")
+                self.note(question_text(value))
             case "question_settled", {"how": how} if how != "answered":
                 self.note(f"question {how.replace('_', ' ')}")
             case "turn_ended", {"status": "completed"}:
@@ -76,7 +84,8 @@ class Transcript:
                 self._is_shell = info.report.get("agent") == "shell"
             if self._is_shell:
                 return value
-        if value is not None and not self.as_json:
+        ends_acp_turn = isinstance(value, dict) and value.get("stopReason") == "end_turn"
+        if value is not None and not ends_acp_turn and not self.as_json:
             self.write(as_text(value))
             self.end_line()
         return 0
@@ -108,11 +117,15 @@ class Transcript:
                 self.write(text, stream)
                 if not stream.isatty():
                     self._open_line = None  # A command's output reaches a pipe with nothing added.
-            case str(text) | {
-                "sessionUpdate": "agent_message_chunk",
-                "content": {"text": str(text)},
-            }:
+            case str(text):
                 self.write(text)
+            # A hosted ACP agent's updates. Most kinds are bookkeeping, which only --json shows.
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                self.write(text)
+            case {"sessionUpdate": "tool_call", "title": title}:
+                self.note(f"tool: {title}")
+            case {"sessionUpdate": kind} if kind != "agent_message_chunk":
+                pass
             case _:
                 self.end_line()
                 self.write(as_text(value) + "\n")

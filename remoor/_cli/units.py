@@ -60,7 +60,8 @@ def show_duration(seconds: float | None) -> str:
     """Its two largest units, as in 1h30m."""
     if seconds is None:
         return "never"
-    rest, parts = round(max(seconds, 0)), []
+    rest = round(max(seconds, 0))
+    parts: list[str] = []
     for unit in "dhms":
         count, rest = divmod(rest, int(SECONDS[unit]))
         if count or parts:

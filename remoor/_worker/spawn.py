@@ -122,7 +122,8 @@ class _Tree:
         self._spare_ends = (control, report)
         self._lock = threading.Lock()  # An order must not meet a descriptor being closed.
         self._poll: Callable[[], int | None] = lambda: 0
-        self.options = options | {"pass_fds": [*shared, control.fileno(), report.fileno()]}
+        passed = [*shared, control.fileno(), report.fileno()]
+        self.options: dict[str, Any] = options | {"pass_fds": passed}
         self.command = _keeper.command_line(
             "spawn",
             argv,
