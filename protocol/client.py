@@ -31,7 +31,7 @@ class Facts(Part):
     version: Number
     config: bytes
     report: dict[Text, bytes]
-    names: dict[Text, str]
+    names: dict[Text, Text]
     on_disconnect: OnDisconnect
     parent: Text | None
 
@@ -110,7 +110,7 @@ class Open(Request):
     config: bytes | None = None
     on_disconnect: OnDisconnect | None = None
     parent: Text | None = None
-    stamp: str | None = None
+    stamp: Text | None = None
     resume: Resume | None = None
 
 
@@ -175,6 +175,9 @@ class Credit(HandleRequest):
 
 class Unread(HandleRequest):
     """Ends the reader `id`. There is no reply."""
+
+
+ONE_WAY = (Credit, Unread)
 
 
 class Answer(HandleRequest):

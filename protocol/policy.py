@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from remoor.protocol.errors import RemoorError
+from remoor.protocol.values import MAX_VALUE_BYTES
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -61,6 +62,11 @@ class Policy:
             value = getattr(self, spec.name)
             if wanted := _unmet(value, spec.metadata["unit"], spec.metadata["least"]):
                 raise PolicyError("invalid", f"{spec.name} must be {wanted}, not {value!r}")
+
+    @property
+    def value_bytes(self) -> int:
+        """`max_message_bytes`, within what a frame can carry."""
+        return min(self.max_message_bytes or MAX_VALUE_BYTES, MAX_VALUE_BYTES)
 
 
 class PolicyError(RemoorError, ValueError):

@@ -6,6 +6,9 @@
 from remoor.protocol.client import ENTRY_WEIGHT
 from remoor.protocol.link import Codec, Message
 
+RETIRED = "retired"
+"""The code of the `Bye` after which a worker waits for no successor."""
+
 
 class Setup(Message):
     """The agent comes as `"module:name"` or as a pickle; as neither, if the worker has it."""
@@ -29,7 +32,7 @@ class Keep(Message):
 
 
 class Tunnel(Message):
-    """One frame of an agent's own client, in either direction. None ends the connection."""
+    """One frame of an agent's own client. An empty one opens the connection; None ends it."""
 
     agent: str
     number: int
@@ -107,6 +110,14 @@ class Absent(Message):
     agent: str
 
 
+class Raised(Message):
+    """A traceback for the log."""
+
+    key: str
+    tenant: str
+    traceback: str
+
+
 class Signal(Message):
     """Numbered 1, 2, 3... per agent, and kept by the worker until allowed."""
 
@@ -115,8 +126,10 @@ class Signal(Message):
 
 
 class Started(Signal):
+    """The pool fills in `worker`, the name under which a successor finds it."""
+
     pid: int
-    worker: str
+    worker: str = ""
 
 
 class Output(Signal):
@@ -182,7 +195,7 @@ TO_WORKER = Codec(
 )
 FROM_WORKER = Codec(
     (
-        *(Ready, Tunnel, Beat, Absent, Started, Output, Asked, Unasked, Took, Held, Saved),
-        *(Ended, Stopped),
+        *(Ready, Tunnel, Beat, Absent, Raised, Started, Output, Asked, Unasked, Took, Held),
+        *(Saved, Ended, Stopped),
     )
 )

@@ -1,0 +1,1 @@
+"""One session, as a state machine. Start with `phases`, `machine` and `deadline`."""

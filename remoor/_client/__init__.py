@@ -1,0 +1,1 @@
+"""The client. `connection` keeps a link up; `handle` keeps a session attached over it."""

@@ -1,0 +1,192 @@
+"""An agent's way out: outputs gather into runs, and signals are numbered, paced and kept."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from remoor._link.link import Link
+from remoor._worker.threads import Home
+from remoor.protocol.client import ENTRY_WEIGHT
+from remoor.protocol.link import Message, Ping
+from remoor.protocol.policy import KIB, MIB
+from remoor.protocol.worker import Allow, Output, Signal, weight
+
+RUN_BYTES = 64 * KIB
+MAX_BACKLOG = 16 * MIB
+"""What `emit_nowait` may pile up beyond the agent's window."""
+TIME_SLICE = 0.002
+"""For how long agents may emit without awaiting, before one is made to let the loop run."""
+
+
+class Uplink:
+    """A worker's sending side. While a frame of outputs is unread, the next ones gather."""
+
+    def __init__(self, home: Home, clock: Callable[[], float] = time.monotonic) -> None:
+        self.home = home
+        self.clock = clock
+        self.link: Link | None = None
+        self.durable = False
+        self.yield_at = 0.0
+        self._gathering: list[Outbox] = []
+        self._busy = False
+
+    def connect(self, link: Link) -> None:
+        self.link, link.on_ack = link, self._flush
+        self._flush()
+
+    def send(self, message: Message) -> None:
+        if self.link:
+            self.link.send(message)
+
+    def new_slice(self) -> None:
+        self.yield_at = self.clock() + TIME_SLICE
+
+    def gather(self, outbox: "Outbox") -> None:
+        self._gathering.append(outbox)
+        if not self._busy:
+            self._busy = True
+            self.home.loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        gathering, self._gathering = self._gathering, []
+        self._busy = any([outbox.flush() for outbox in gathering])  # noqa: C419
+        if self._busy and self.link:
+            self.link.send(Ping())
+            self.link.flush()
+
+
+class Outbox:
+    """`room` is what the agent may still emit before it has to wait."""
+
+    def __init__(self, uplink: Uplink, agent: str, window: int) -> None:
+        self.room = self._window = window
+        self.closed = False
+        self._uplink = uplink
+        self._agent = agent
+        self._turn: str | None = None
+        self._run: list[bytes] = []
+        self._run_bytes = 0
+        self._count = 0
+        self._unsent: deque[Signal] = deque()
+        self._sent: deque[tuple[int, int, Signal | None]] = deque()
+        self._in_flight = 0
+        self._waiters: list[asyncio.Future[None]] = []
+        self._posted: list[tuple[str | None, bytes]] = []
+        self._posted_bytes = 0
+        self._post_lock = threading.Lock()
+
+    def add(self, turn: str | None, data: bytes) -> bool:
+        """Take one output, on the loop. True: the agent should `pause` now."""
+        if self._run and (turn is not self._turn or self._run_bytes >= RUN_BYTES):
+            self._seal()
+        if not self._run:
+            self._turn = turn
+            self.room -= ENTRY_WEIGHT
+            self._uplink.gather(self)
+        self._run.append(data)
+        self._run_bytes += len(data)
+        self.room -= len(data)
+        return self.room <= 0 or self._uplink.clock() > self._uplink.yield_at
+
+    def post(self, turn: str | None, data: bytes) -> bool:
+        """`add`, from any other thread. One wake-up of the loop serves many outputs."""
+        with self._post_lock:
+            first = not self._posted
+            self._posted.append((turn, data))
+            self._posted_bytes += len(data)
+        if first:
+            self._uplink.home.soon(self._collect)
+        return self.room <= self._posted_bytes
+
+    @property
+    def overflowing(self) -> bool:
+        return self._posted_bytes - self.room > MAX_BACKLOG
+
+    async def pause(self, unless: Callable[[], bool] = bool) -> None:
+        """Let the loop run, and wait for room."""
+        self._uplink.new_slice()
+        await asyncio.sleep(0)
+        while self.room <= 0 and not unless():
+            await self._change()
+
+    def signal(self, kind: Callable[..., Signal], *fields: Any) -> int:
+        """Send a signal, after every output so far. Returns its number."""
+        self._collect()
+        self._seal()
+        self._count += 1
+        signal = kind(self._agent, self._count, *fields)
+        self._unsent.append(signal)
+        self.room -= weight(signal)
+        self.flush()
+        return self._count
+
+    async def empty(self) -> None:
+        """Wait until all that was given to it has been sent."""
+        self._collect()
+        self._seal()
+        self.flush()
+        while self._unsent:
+            await self._change()
+
+    def flush(self) -> bool:
+        """Send what the window admits, and say whether there was any."""
+        if self._in_flight < self._window:
+            self._seal()
+        sent = False
+        while self._unsent and not self.closed:
+            if self._in_flight >= self._window and type(self._unsent[0]) is Output:
+                break
+            signal = self._unsent.popleft()
+            self._in_flight += (cost := weight(signal))
+            self._sent.append((signal.n, cost, signal if self._uplink.durable else None))
+            self._uplink.send(signal)
+            sent = True
+        return sent
+
+    def allow(self, m: Allow) -> None:
+        self.room += m.window - self._window
+        self._window = m.window
+        while self._sent and self._sent[0][0] <= m.n:
+            cost = self._sent.popleft()[1]
+            self._in_flight -= cost
+            self.room += cost
+        if m.resend:
+            for _, _, signal in self._sent:
+                if signal:
+                    self._uplink.send(signal)
+        self.flush()
+        self.wake()
+
+    def close(self) -> None:
+        self.closed = True
+        self.wake()
+
+    def wake(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def _change(self) -> None:
+        if self.closed:
+            raise asyncio.CancelledError
+        self._waiters.append(self._uplink.home.loop.create_future())
+        await self._waiters[-1]
+
+    def _collect(self) -> None:
+        if self._posted:
+            with self._post_lock:
+                posted, self._posted, self._posted_bytes = self._posted, [], 0
+            for turn, data in posted:
+                self.add(turn, data)
+
+    def _seal(self) -> None:
+        if run := self._run:
+            self._count += 1
+            self._unsent.append(
+                Output(self._agent, self._count, self._turn, len(run), b"".join(run))
+            )
+            self._run, self._run_bytes = [], 0

@@ -1,0 +1,1 @@
+"""The supervisor's machinery: it performs what the actors decide."""

@@ -1,0 +1,1 @@
+"""Storage: none, SQLite or PostgreSQL. The SQL is written once, in `database`."""

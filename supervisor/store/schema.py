@@ -1,0 +1,33 @@
+"""The stored format. Users' text is kept as UTF-8 bytes, so that any text fits and sorts alike."""
+
+FORMAT = 1
+"""A change that an older version would misread needs a new number, and a migration."""
+
+TABLES = (
+    "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    # `record` is a MessagePack map: `Record`, in actors/session/state.py.
+    """CREATE TABLE sessions (
+        tenant BLOB NOT NULL, key BLOB NOT NULL, id TEXT NOT NULL, root BLOB NOT NULL,
+        rested DOUBLE PRECISION, record BLOB NOT NULL, PRIMARY KEY (tenant, key))""",
+    "CREATE INDEX sessions_by_rest ON sessions (rested)",
+    # One row holds all that a session logged in one commit: a MessagePack list of `Entry`.
+    """CREATE TABLE events (
+        session TEXT NOT NULL, last BIGINT NOT NULL, size BIGINT NOT NULL, heard BIGINT NOT NULL,
+        entries BLOB NOT NULL, PRIMARY KEY (session, last))""",
+    """CREATE TABLE parts (
+        session TEXT NOT NULL, name BLOB NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (session, name))""",
+    """CREATE TABLE memos (
+        session TEXT NOT NULL, name BLOB NOT NULL, number BIGINT NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (session, name))""",
+    "CREATE INDEX memos_by_number ON memos (session, number)",
+    """CREATE TABLE names (
+        tenant BLOB NOT NULL, name BLOB NOT NULL, key BLOB NOT NULL, stamp BLOB NOT NULL,
+        PRIMARY KEY (tenant, name))""",
+    "CREATE INDEX names_by_key ON names (tenant, key)",
+    # The outcomes of binds and unbinds, for retries.
+    """CREATE TABLE calls (
+        tenant BLOB NOT NULL, call BLOB NOT NULL, made DOUBLE PRECISION NOT NULL,
+        outcome BLOB NOT NULL, PRIMARY KEY (tenant, call))""",
+    "CREATE INDEX calls_by_age ON calls (made)",
+)
