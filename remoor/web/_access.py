@@ -83,9 +83,7 @@ class Access:
         and dies with the token. It names no path: a browser then confines it to the folder of
         this route, whatever prefix a proxy has stripped.
         """
-        if self._auth:
-            raise RemoorError("invalid", "this app has its own authentication; sign in there")
-        if token := _bearer(request):
+        if self._auth is None and (token := _bearer(request)):
             value = base64.urlsafe_b64encode(token.encode()).decode().rstrip("=")
             if len(value) > MAX_COOKIE_BYTES:
                 raise RemoorError("too_large", "the token is too long for a cookie")

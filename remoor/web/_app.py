@@ -78,7 +78,7 @@ class WebApp:
             routes=[
                 *(routing.Route(e.route.path, e, methods=[e.route.method]) for e in endpoints),
                 routing.WebSocketRoute("/v1/ws", SocketRoute(supervisor, access)),
-                routing.Route("/v1/login", self._login, methods=["POST", "DELETE"]),
+                routing.Route("/v1/login", self._login, methods=["GET", "POST", "DELETE"]),
                 routing.Route("/metrics", self._metrics),
                 routing.Route("/healthz", self._health),
                 routing.Route("/readyz", self._readiness),
@@ -118,8 +118,9 @@ class WebApp:
         if request.method == "DELETE":
             response = Response(status_code=204)
             self._access.forget(request, response)
-        else:
-            response = reply(await self._access.grant(request))
+            return response
+        response = reply(await self._access.grant(request))
+        if request.method == "POST":
             self._access.remember(request, response)
         return response
 

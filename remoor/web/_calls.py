@@ -12,7 +12,6 @@ from remoor.protocol.client import FRAME_SLACK, OnDisconnect, Role
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.grant import Grant
 from remoor.protocol.policy import Policy
-from remoor.protocol.values import MAX_VALUE_BYTES
 from remoor.web import _json
 
 if TYPE_CHECKING:
@@ -21,12 +20,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def max_value(policy: Policy) -> int:
-    return policy.max_message_bytes or MAX_VALUE_BYTES
-
-
 def max_body(policy: Policy) -> int:
-    return max_value(policy) + FRAME_SLACK
+    return policy.value_bytes + FRAME_SLACK
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from remoor import Event, SessionInfo
 from remoor.protocol.client import IfBusy, OnDisconnect, Seconds, Text
 from remoor.protocol.errors import TurnError
 from remoor.protocol.values import pack
-from remoor.web._calls import Call, max_value
+from remoor.web._calls import Call
 from remoor.web._json import reply
 from remoor.web._stream import Following, stream_events
 
@@ -95,7 +95,7 @@ async def close_session(call: Call, _: None) -> None:
 
 async def submit(call: Call, body: Submission) -> Response:
     """Submit a turn, creating the session if need be. The same `id` again is the same turn."""
-    pack(body.input, max_value(call.policy))  # Refuse bad input before a session is made for it.
+    pack(body.input, call.policy.value_bytes)  # Refuse bad input before a session is made for it.
     session = await call.open(create=True)
     turn = await session.submit(body.input, id=body.id, if_busy=body.if_busy, timeout=body.timeout)
     return reply(Accepted(turn.id), 202)

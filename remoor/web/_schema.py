@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 _PLAIN_ROUTES = (
     ("get", "/v1/ws", 101, "The whole protocol over a WebSocket.", True),
+    ("get", "/v1/login", 200, "What the request's credentials grant.", True),
     ("post", "/v1/login", 200, "Put the bearer token in a cookie, for a browser.", True),
     ("delete", "/v1/login", 204, "Clear that cookie.", False),
     ("get", "/metrics", 200, "Counts for Prometheus.", True),

@@ -1,0 +1,55 @@
+"""Real Chromium, one for each module. Its tests share that module's event loop."""
+
+import shutil
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from tests.support.waiting import PATIENCE
+from tests.web.support import supervise
+
+NAMES = ("chromium", "chromium-browser", "google-chrome")
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    path = next(filter(None, map(shutil.which, NAMES)), None)
+    if path is None:
+        pytest.skip("there is no chromium on PATH (on Debian: apt install chromium)")
+    expect.set_options(timeout=PATIENCE * 1000)
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=path, args=QUIET) as browser,
+    ):
+        yield browser
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser):
+    """A page in a fresh profile. An uncaught error in any of its tabs fails the test."""
+    errors = []
+    async with await browser.new_context(viewport={"width": 1280, "height": 720}) as context:
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield await context.new_page()
+    assert errors == []
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def supervisor():
+    async with supervise() as supervisor:
+        yield supervisor
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def client(supervisor):
+    async with supervisor.connect("acme") as client:
+        yield client
