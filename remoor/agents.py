@@ -10,7 +10,10 @@ import sys
 import termios
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from remoor import AgentSession, AgentTurn
 
 __all__ = ["Shell"]
 
@@ -34,12 +37,12 @@ class Shell:
     turns. A background job lives until the agent stops; its later output belongs to no turn.
     """
 
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: "AgentSession") -> None:
         self._session = session
         self._relays: set[asyncio.Task[None]] = set()
         self._introduced = False
 
-    async def turn(self, turn: Any) -> int:
+    async def turn(self, turn: "AgentTurn") -> int:
         if not isinstance(turn.input, str):
             raise TypeError(f"the shell takes a command line, not {type(turn.input).__name__}")
         if not self._introduced:
@@ -71,7 +74,7 @@ class Shell:
             )
         return os.fsdecode(remembered)
 
-    async def _run(self, turn: Any, directory: str) -> int:
+    async def _run(self, turn: "AgentTurn", directory: str) -> int:
         with ExitStack() as cleanup:
             # Pipes of our own: asyncio's `wait` would wait for a background job to close its.
             stdout, stderr, where = (cleanup.enter_context(_Pipe()) for _ in range(3))
@@ -125,7 +128,7 @@ class Shell:
         relay.add_done_callback(lambda _: stream.pipe.close())
 
 
-async def _keep_alive(turn: Any) -> None:
+async def _keep_alive(turn: "AgentTurn") -> None:
     while True:
         await asyncio.sleep(HEARTBEAT_SECONDS)
         turn.heartbeat()

@@ -1,5 +1,6 @@
 """The `remoor` command. What only one command needs is imported when that command runs."""
 
+import io
 import os
 import signal
 import sys
@@ -20,7 +21,8 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             finally:
-                sys.stdout.flush()
+                if not sys.stdout.closed:  # `remoor acp` closes it.
+                    sys.stdout.flush()
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
         except BrokenPipeError:
@@ -42,6 +44,10 @@ for _command in (serve, *commands.ALL):
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    elif sys.stdout is None:  # started with `>&-`
+        sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     try:
         sys.exit(cli.main(prog_name="remoor", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -51,6 +57,10 @@ def main() -> NoReturn:
         _fail(error.format_message(), error.exit_code)
     except (RemoorError, OSError) as error:
         _fail(str(error), 1)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        _fail(f"unexpected {error!r}; set PYTHONDEVMODE=1 to see where", 1)
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -61,4 +71,4 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def _discard_output() -> None:
     """Python flushes stdout again at exit, and would report the same failure a second time."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

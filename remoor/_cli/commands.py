@@ -33,7 +33,7 @@ def _text(_context: click.Context, _argument: click.Parameter, text: str) -> str
 )
 @as_json
 async def send(
-    client: "remoor.Client", key: str, text: str, detach: bool, if_busy: Any, as_json: bool
+    client: remoor.Client, key: str, text: str, detach: bool, if_busy: Any, as_json: bool
 ) -> int:
     """Run one turn, and stream its output.
 
@@ -62,7 +62,7 @@ async def send(
 @client_command
 @click.argument("key", required=False)
 @as_json
-async def chat(client: "remoor.Client", key: str | None, as_json: bool) -> int:
+async def chat(client: remoor.Client, key: str | None, as_json: bool) -> int:
     """Talk to a session, and answer its questions.
 
     Ctrl-C cancels the running turn. Ctrl-D leaves, and the same KEY brings you back.
@@ -80,7 +80,7 @@ async def chat(client: "remoor.Client", key: str | None, as_json: bool) -> int:
 @click.option("--no-follow", is_flag=True, help="Print the log so far, and stop.")
 @as_json
 async def tail(
-    client: "remoor.Client",
+    client: remoor.Client,
     key: str,
     from_start: bool,
     after: str | None,
@@ -100,12 +100,12 @@ async def tail(
 
 @client_command
 @as_json
-async def ls(client: "remoor.Client", as_json: bool) -> None:
+async def ls(client: remoor.Client, as_json: bool) -> None:
     """List the sessions."""
     await _list(client, as_json)
 
 
-async def _list(client: "remoor.Client", as_json: bool) -> None:
+async def _list(client: remoor.Client, as_json: bool) -> None:
     sessions = sorted(await client.sessions(), key=lambda info: info.key)
     if as_json:
         sys.stdout.writelines(to_json(info) + "\n" for info in sessions)
@@ -118,7 +118,7 @@ async def _list(client: "remoor.Client", as_json: bool) -> None:
 @client_command
 @key_argument
 @as_json
-async def why(client: "remoor.Client", key: str, as_json: bool) -> None:
+async def why(client: remoor.Client, key: str, as_json: bool) -> None:
     """Say what keeps a session alive, and what happens next."""
     info = await client.inspect(key)
     if as_json:
@@ -146,7 +146,7 @@ async def why(client: "remoor.Client", key: str, as_json: bool) -> None:
 
 @client_command
 @as_json
-async def top(client: "remoor.Client", as_json: bool) -> None:
+async def top(client: remoor.Client, as_json: bool) -> None:
     """Watch the sessions, live."""
     if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
         await _list(client, as_json)
@@ -159,7 +159,7 @@ async def top(client: "remoor.Client", as_json: bool) -> None:
 @client_command
 @key_argument
 @as_json
-async def cancel(client: "remoor.Client", key: str, as_json: bool) -> None:
+async def cancel(client: remoor.Client, key: str, as_json: bool) -> None:
     """Cancel a session's running and queued turns."""
     session = await client.open(key, role="caller", create=False)
     await session.cancel()
@@ -170,7 +170,7 @@ async def cancel(client: "remoor.Client", key: str, as_json: bool) -> None:
 @key_argument
 @click.option("--wait", is_flag=True, help="If a turn is running, reload after it.")
 @as_json
-async def reload(client: "remoor.Client", key: str, wait: bool, as_json: bool) -> None:
+async def reload(client: remoor.Client, key: str, wait: bool, as_json: bool) -> None:
     """Stop a session's agent, and start a fresh one."""
     session = await client.open(key, role="caller", create=False)
     await session.reload(if_busy="queue" if wait else "reject")
@@ -180,7 +180,7 @@ async def reload(client: "remoor.Client", key: str, wait: bool, as_json: bool) -
 @client_command
 @key_argument
 @as_json
-async def close(client: "remoor.Client", key: str, as_json: bool) -> None:
+async def close(client: remoor.Client, key: str, as_json: bool) -> None:
     """End a session and its children, and erase what was stored."""
     session = await client.open(key, role="caller", create=False)
     await session.close()
@@ -192,7 +192,7 @@ def _done(what: str, key: str, as_json: bool) -> None:
 
 
 @client_command
-async def acp(client: "remoor.Client") -> None:
+async def acp(client: remoor.Client) -> None:
     """Be an Agent Client Protocol agent on stdio, for an editor."""
     from remoor.acp import serve_stdio
 

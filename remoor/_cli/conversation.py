@@ -22,7 +22,7 @@ class Conversation:
     """At a terminal a line is taken as it is typed. From a pipe it waits for its prompt."""
 
     def __init__(
-        self, client: "remoor.Client", session: "remoor.Session", transcript: Transcript
+        self, client: remoor.Client, session: remoor.Session, transcript: Transcript
     ) -> None:
         self._client = client
         self._session = session
@@ -85,7 +85,7 @@ class Conversation:
             if event.kind not in ("output", "closed"):
                 self._prompt()
 
-    async def _track(self, event: "remoor.Event") -> None:
+    async def _track(self, event: remoor.Event) -> None:
         match event.kind:
             case "turn_queued" | "turn_started":
                 self._turns.add(event.turn)
@@ -100,7 +100,7 @@ class Conversation:
             case "gap":
                 await self._look()
 
-    async def _show(self, event: "remoor.Event") -> None:
+    async def _show(self, event: remoor.Event) -> None:
         transcript = self._transcript
         transcript.show(event)
         if transcript.as_json:
@@ -149,8 +149,14 @@ class Conversation:
             self._prompt()
         elif self._questions:
             question = next(iter(self._questions))
+            value = self._questions.pop(question)  # so that the next line does not answer it too
             self._listening.clear()
-            await self._session.answer(question, _answer(line))
+            try:
+                await self._session.answer(question, _answer(line))
+            except remoor.RemoorError as error:
+                if error.code not in ("conflict", "not_found"):  # It is still open.
+                    self._questions = {question: value, **self._questions}
+                raise
         else:
             # Our own id, because the turn's events may come before `submit` returns.
             turn = uuid.uuid4().hex

@@ -38,7 +38,7 @@ _AROUND_TABLE = 7  # lines
 
 
 class Screen:
-    def __init__(self, client: "remoor.Client") -> None:
+    def __init__(self, client: remoor.Client) -> None:
         self._client = client
         self._console = Console()
         self._live = Live(console=self._console, screen=True, auto_refresh=False)
@@ -79,7 +79,7 @@ class Screen:
                 async with asyncio.timeout(REFRESH_SECONDS):
                     await self._stale.wait()
 
-    def _update(self, sessions: list["remoor.SessionInfo"]) -> None:
+    def _update(self, sessions: list[remoor.SessionInfo]) -> None:
         """The selection stays with its session when the order changes."""
         chosen = self._sessions[self._selected].key if self._sessions else None
         rank = {state: place for place, state in enumerate(STYLES)}
@@ -113,7 +113,7 @@ class Screen:
             self._proposal = (ACTIONS[key], self._sessions[self._selected])
             self._message = f"{ACTIONS[key]} {self._sessions[self._selected].key}? y/n"
 
-    async def _act(self, action: str, info: "remoor.SessionInfo") -> None:
+    async def _act(self, action: str, info: remoor.SessionInfo) -> None:
         try:
             session = await self._client.open(info.key, role="caller", create=False)
             try:

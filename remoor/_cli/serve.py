@@ -122,17 +122,17 @@ def _raise_descriptor_limit() -> None:
 async def _run(settings: Mapping[str, Any]) -> None:
     from remoor._log import log
 
-    systemd, stop = Notifier(), asyncio.Event()
+    systemd, started, stop = Notifier(), asyncio.Event(), asyncio.Event()
     supervisor = _supervisor(settings)
     main = asyncio.current_task()
     assert main is not None
 
     def on_signal(name: str) -> None:
-        if stop.is_set():
+        if stop.is_set() or not started.is_set():
             log.warning("stopping at once", signal=name)
             main.cancel()
         else:
-            log.info("stopping; signal again to stop waiting for turns", signal=name)
+            log.info("draining; signal again to stop at once", signal=name)
             stop.set()
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -147,6 +147,7 @@ async def _run(settings: Mapping[str, Any]) -> None:
             except BaseException:
                 systemd.could_not_take_over()
                 raise
+            started.set()
             _announce(supervisor.addresses)
             systemd.ready()
             if not await _replaced(supervisor, stop):

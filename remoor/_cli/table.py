@@ -13,11 +13,11 @@ HEADINGS = ("KEY", "STATE", "OWNERS", "VIEWERS", "QUEUED", "ACTIVE", "DUE", "WHY
 MAX_COLUMN_CELLS = 40  # A longer key is shown whole, and pushes only its own row aside.
 
 
-def state(info: "remoor.SessionInfo") -> str:
+def state(info: remoor.SessionInfo) -> str:
     return "asking" if info.questions else info.state
 
 
-def lines(sessions: Sequence["remoor.SessionInfo"]) -> list[str]:
+def lines(sessions: Sequence[remoor.SessionInfo]) -> list[str]:
     """The headings, then exactly one line a session, so that `grep` and `awk` work."""
     rows = [HEADINGS, *map(_cells, sessions)]
     widths = [
@@ -30,7 +30,7 @@ def _pad(cell: str, width: int) -> str:
     return cell + " " * (width - cell_len(cell))
 
 
-def _cells(info: "remoor.SessionInfo") -> tuple[str, ...]:
+def _cells(info: remoor.SessionInfo) -> tuple[str, ...]:
     return (
         printable(info.key),
         state(info),

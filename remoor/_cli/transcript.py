@@ -47,14 +47,19 @@ def question_text(value: object) -> str:
 class Transcript:
     """A pipe gets an agent's text as it is. A terminal gets its control characters spelt out."""
 
-    def __init__(self, client: "remoor.Client", key: str, as_json: bool) -> None:
+    def __init__(self, client: remoor.Client, key: str, as_json: bool) -> None:
         self.as_json = as_json
         self._client = client
         self._key = key
         self._is_shell: bool | None = None
         self._open_line: TextIO | None = None
 
-    def show(self, event: "remoor.Event") -> None:
+    def show(self, event: remoor.Event) -> None:
+        if event.kind == "output":
+            self._is_shell = isinstance(event.data, dict) and event.data.keys() == {
+                "stream",
+                "text",
+            }
         if self.as_json:
             self.write(to_json(event) + "\n")
             return
@@ -78,12 +83,8 @@ class Transcript:
 
     async def result(self, value: object) -> int:
         """Show a turn's result, or return it if it is the shell's exit status."""
-        if type(value) is int:
-            if self._is_shell is None:
-                info = await self._client.inspect(self._key)
-                self._is_shell = info.report.get("agent") == "shell"
-            if self._is_shell:
-                return value
+        if type(value) is int and 0 <= value <= 255 and await self._from_shell():
+            return value
         ends_acp_turn = isinstance(value, dict) and value.get("stopReason") == "end_turn"
         if value is not None and not ends_acp_turn and not self.as_json:
             self.write(as_text(value))
@@ -109,6 +110,16 @@ class Transcript:
             stream.buffer.write(shown.encode(errors="replace"))
             stream.buffer.flush()
             self._open_line = None if text.endswith("\n") else stream
+
+    async def _from_shell(self) -> bool:
+        """The latest output tells. If there has been none, the session's report does."""
+        if self._is_shell is None:
+            try:
+                info = await self._client.inspect(self._key)
+            except remoor.RemoorError:  # Gone since. A failed command must not pass for success.
+                return True
+            self._is_shell = info.report.get("agent") == "shell"
+        return self._is_shell
 
     def _output(self, value: object) -> None:
         match value:

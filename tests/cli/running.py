@@ -67,7 +67,7 @@ class User:
         process = self.start(*arguments, stdin=subprocess.PIPE, **options)
         stdout, stderr = process.communicate(input, timeout=PATIENCE)
         assert process.returncode == status, stderr
-        assert "Traceback" not in stderr
+        assert "Traceback" not in stderr and "remoor: unexpected" not in stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
 
     def refused(self, *arguments, status=1, **options):

@@ -11,6 +11,7 @@ from tests.support.waiting import PATIENCE, block_until
 def test_send_passes_on_the_shells_streams_and_status(shell):
     sent = shell.run("send", "status", "-", input="printf out; echo err >&2\nexit 7", status=7)
     assert (sent.stdout, sent.stderr) == ("out", "err\n")
+    assert shell.run("send", "status", "exit 9", status=9).stdout == ""
     assert shell.run("tail", "status", "--no-follow").stdout == "out"
 
 

@@ -83,9 +83,10 @@ def test_a_handoff_keeps_the_turn_and_tells_systemd_who_is_in_charge(user, syste
     systemd.recv(99)
     client = user.start("send", "a", f"echo before; {WAIT_FOR_GO}; echo after")
     assert client.stdout.readline() == "before\n"
-    assert "remoor: " in user.run("serve", status=1).stderr.splitlines()[-1]
+    assert "another supervisor" in user.refused("serve")
 
-    user.refused("serve", "no.such:agent", "--handoff", env={"MAINPID": str(old.pid)})
+    broken = ("serve", "no.such:agent", "--workers", "1", "--handoff")
+    assert "no.such" in user.refused(*broken, env={"MAINPID": str(old.pid)})
     new = user.serve("--workers", "1", "--handoff")
     assert old.wait(PATIENCE) == 0
     (user.folder / "go").touch()
@@ -95,7 +96,7 @@ def test_a_handoff_keeps_the_turn_and_tells_systemd_who_is_in_charge(user, syste
     while "READY" not in told[-1]:
         told.append(systemd.recv(99).decode())
     assert told[-2:] == [f"MAINPID={new.pid}", f"READY=1\nMAINPID={new.pid}"]
-    assert told[:-2] == [] or told[-3] == f"MAINPID={old.pid}"
+    assert told[1:-2] == [f"MAINPID={old.pid}"]  # from the successor that could not start
     systemd.setblocking(False)
     with pytest.raises(BlockingIOError):
         systemd.recv(99)
@@ -149,7 +150,6 @@ def test_the_tutorials_agent_is_found_in_the_current_folder_and_served_over_http
         ("serve --listen tcp://127.0.0.1:0 --token t", 2, "only when named"),
         ("serve a:b --listen tcp://127.0.0.1:0", 2, "need a token"),
         ("serve a:b --token a:t --token b:t", 2, "given twice"),
-        ("serve no.such:agent", 1, "no.such"),
         ("serve --listen carrier-pigeon", 1, "carrier-pigeon"),
         ("ls --connect carrier-pigeon", 1, "carrier-pigeon"),
         ("ls --timeout 0.1", 1, "unavailable"),
