@@ -20,13 +20,13 @@ class Process(msgspec.Struct):
     """One process over a measured span. `pss_mib` counts a shared page once across processes."""
 
     name: str
-    pid: int
+    pid: int | None
     cpu_s: float
-    pss_mib: float
-    rss_mib: float
-    peak_rss_mib: float
-    rss_before_mib: float
-    threads: int
+    pss_mib: float = 0
+    rss_mib: float = 0
+    peak_rss_mib: float = 0
+    rss_before_mib: float = 0
+    threads: int = 0
 
 
 @dataclass
@@ -55,11 +55,16 @@ def measure(names: Mapping[int, str]) -> Iterator[Usage]:
             # Restarts the kernel's record of the peak. Where it cannot, the peak reads too high.
             with contextlib.suppress(OSError):
                 Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    reaped_before = _reaped_cpu()
     cpu_before = _cpu(rss_before)
     start = time.perf_counter()
     yield usage
     usage.seconds = time.perf_counter() - start
     cpu_after = _cpu(rss_before)
+    # A child that ends hands its whole life's CPU time to its parent, not only this span's.
+    earlier = sum(seconds for pid, seconds in cpu_before.items() if pid not in cpu_after)
+    if (exited := _reaped_cpu() - reaped_before - earlier) > 0:
+        usage.processes.append(Process("(exited)", pid=None, cpu_s=exited))
     for process in _family():
         pid = process.pid
         with contextlib.suppress(psutil.Error, OSError):
@@ -96,6 +101,15 @@ def _cpu(pids: Iterable[int]) -> dict[int, float]:
         with contextlib.suppress(OSError):
             times[pid] = cpu_seconds(pid)
     return times
+
+
+def _reaped_cpu() -> float:
+    total = 0.0
+    for process in _family():
+        with contextlib.suppress(psutil.Error):
+            times = process.cpu_times()
+            total += times.children_user + times.children_system
+    return total
 
 
 def _peak_rss(pid: int) -> int:

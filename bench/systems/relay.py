@@ -30,7 +30,7 @@ class Port:
     """A raw socket on the loop. All that is sent to a peer in one pass travels as one frame."""
 
     def __init__(self, kind: int, on_frame: Callable[[bytes, bytes], None]) -> None:
-        self.socket = zmq.Context.instance().socket(kind)
+        self.socket: Any = zmq.Context.instance().socket(kind)
         for option in zmq.SNDHWM, zmq.RCVHWM, zmq.LINGER:
             self.socket.set(option, 0)
         self._routed = kind == zmq.ROUTER
@@ -60,7 +60,7 @@ class Port:
         self._read()  # The descriptor is edge-triggered, and a send can swallow the edge.
 
     def _read(self) -> None:
-        while self.socket.get(EVENTS) & POLLIN:  # type: ignore[operator]
+        while self.socket.get(EVENTS) & POLLIN:
             peer = self.socket.recv() if self._routed else b""
             self._on_frame(peer, self.socket.recv())
 
