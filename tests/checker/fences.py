@@ -1,0 +1,114 @@
+"""Checks that a call touched only what it was aimed at."""
+
+import math
+
+from tests.checker.evidence import grouped, may_have_acted
+from tests.checker.history import describe
+
+
+def _opens(e):
+    return {call.handle: call for call in e.calls["open"] if call.code == "ok"}
+
+
+def handles_keep_their_incarnation(e):
+    for call in e.all["call"]:
+        moved = hasattr(call, "session_after") and call.session_after != call.session
+        if moved and not e.replaced:
+            yield f"its handle moved to another incarnation: {describe(call)}"
+    for ran in e.all["ran"]:
+        if (submit := e.submits.get(ran.token)) and submit.key != ran.key:
+            yield f"it was submitted to {submit.key!r}: {describe(ran)}"
+    for session, opens in grouped(_opens(e).values(), "session").items():
+        if sum(call.created for call in opens) > 1:
+            yield f"two opens were told that they created {session}"
+    closes = {c.session_after: c.ended for c in e.calls["close"] if c.code == "ok"}
+    for call in (*e.calls["open"], *e.calls["submit"]):
+        if call.code == "ok" and closes.get(call.session, math.inf) < call.at and not e.replaced:
+            yield f"its session had been closed: {describe(call)}"
+
+
+def closed_only_for_cause(e):
+    for log in e.ordered_logs():
+        if (closed := log[-1]).what != "closed":
+            continue
+        match closed.data["reason"]:
+            case "requested":
+                aimed = (
+                    c for c in e.calls["close"] if closed.session in (c.session, c.session_after)
+                )
+                if not any(call.at <= closed.at for call in aimed):
+                    yield f"nobody closed it: {describe(closed)}"
+            case "disconnected" | "grace" | "evicted":
+                for owner in _steady_owners(e, closed):
+                    yield f"an owner was attached:\n{describe(owner)}\n{describe(closed)}"
+            case "crashed" if not e.harmed(0, closed.at, "session"):
+                yield f"its actor raised: {describe(closed)}"
+
+
+def _steady_owners(e, closed):
+    """The opens that made an owner of this session, whom nothing has unseated since."""
+    for call in _opens(e).values():
+        if call.session != closed.session or call.how.get("role", "owner") != "owner":
+            continue
+        unseating = [
+            *(c for c in e.calls["detach"] if c.handle == call.handle),
+            *(c for c in e.calls["leave"] if c.user == call.user),
+            *_takeovers(e, call),
+            *_renamings(e, call),
+        ]
+        unseated = any(may_have_acted(c, call.at, closed.at) for c in unseating)
+        if not unseated and not e.harmed(call.at, closed.at, "connection"):
+            yield call
+
+
+def _takeovers(e, opened):
+    for call in e.calls["open"]:
+        aimed = (call.tenant, getattr(call, "key", opened.key)) == (opened.tenant, opened.key)
+        if aimed and call is not opened and call.how.get("takeover"):
+            yield call
+
+
+def _renamings(e, opened):
+    for call in (*e.calls["bind"], *e.calls["unbind"]):
+        if (call.tenant, call.name) == (opened.tenant, opened.how.get("name")):
+            yield call
+
+
+def dismissed_only_for_cause(e):
+    opens = _opens(e)
+    causes = {"superseded": _takeovers, "session_rebound": _renamings}
+    for call in e.all["call"]:
+        if call.code in causes and hasattr(call, "handle") and not e.replaced:
+            opened = opens[call.handle]
+            suspects = causes[call.code](e, opened)
+            if not any(may_have_acted(c, opened.at, call.ended) for c in suspects):
+                yield f"nobody did that to its handle: {describe(call)}"
+
+
+def answers_settle_their_own_question(e):
+    won = grouped((call for call in e.calls["answer"] if call.code == "ok"), "question")
+    for calls in won.values():
+        if len(calls) > 1:
+            yield f"its question had been answered: {describe(calls[1])}"
+    for heard in e.all["answered"]:
+        winners = [call.answer for call in won.get(heard.question, ())]
+        if heard.answer["to"] != heard.question or (winners and heard.answer not in winners):
+            yield f"it is not the answer that won: {describe(heard)}"
+
+
+def tenants_apart(e):
+    """Every value that users and agents make carries its tenant's name."""
+    owners = {}
+    for fact in e.facts:
+        if not (tenant := getattr(fact, "tenant", None)):
+            continue
+        if getattr(fact, "sender", tenant) != tenant or _is_foreign(vars(fact), tenant):
+            yield f"it holds another tenant's value: {describe(fact)}"
+        if hasattr(fact, "session") and owners.setdefault(fact.session, tenant) != tenant:
+            yield f"its session is {owners[fact.session]}'s: {describe(fact)}"
+
+
+def _is_foreign(value, tenant):
+    return value.get("tenant", tenant) != tenant or any(
+        _is_foreign(part, tenant) for part in value.values() if type(part) is dict
+    )
