@@ -12,7 +12,16 @@ import msgspec
 from remoor._log import log
 from remoor.actors import messages as m
 from remoor.actors import storage
-from remoor.actors.effects import Drained, Effect, Recovered, Send, Stage, refuse, store_failed
+from remoor.actors.effects import (
+    Consult,
+    Drained,
+    Effect,
+    Recovered,
+    Send,
+    Stage,
+    refuse,
+    store_failed,
+)
 from remoor.actors.listing import PAGE, Listing, page, stored_info
 from remoor.actors.reaper import Arm
 from remoor.actors.runtime import Actor
@@ -21,12 +30,14 @@ from remoor.actors.session import names
 from remoor.actors.session.actor import SessionActor
 from remoor.actors.session.state import call_of
 from remoor.actors.storage import Failed, Found, Pointed, Pointer, Stored
-from remoor.protocol.client import Bind, Done, Info, Inspect, List, Open, Unbind
+from remoor.protocol.client import Bind, Done, Info, Inspect, List, Open, Unbind, Unname
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.policy import KIB, bound
 
 SWEEP = 256
 """Sessions that one sweep for `retention` deletes. A full sweep is soon followed by another."""
+RELEASE_AFTER = 0.25
+"""A key's lease outlasts its actor, so that its last words to its relatives find them here."""
 SQUEEZE_EVERY = 0.1
 LEAST_SHARE = KIB
 
@@ -41,7 +52,8 @@ class Directory(Actor):
         self._stage = stage
         self._world = stage.world
         self._numbers = itertools.count(1)
-        self._sweep_at = self._squeeze_at = math.inf
+        self._unloaded: dict[tuple[str, str], float] = {}
+        self._sweep_at = self._squeeze_at = self._release_at = math.inf
         self._handlers: dict[type, Callable[[Any], None]] = {
             m.From: self._request,
             m.Relay: lambda relay: self._relay(relay.tenant, relay.key, relay.message),
@@ -51,6 +63,8 @@ class Directory(Actor):
             m.Quiet: self._quiet,
             m.Renamed: self._renamed,
             m.Described: self._described,
+            m.Survey: self._answer_survey,
+            m.Surveyed: lambda surveyed: self._heard(surveyed.listing, surveyed.infos),
             m.Pressure: lambda _: self._squeeze(),
             m.Review: self._review_all,
             m.Due: self._due,
@@ -59,6 +73,8 @@ class Directory(Actor):
         }
 
     def on_start(self) -> None:
+        if self._world.shared:
+            self._ask(storage.Release(None), lambda _: None)
         self.recover()
         if self._world.durable and self._world.policy.retention is not None:
             self._sweep()
@@ -83,6 +99,7 @@ class Directory(Actor):
         keys = self.sessions.setdefault(tenant, {})
         if key not in keys:
             keys[key] = SessionActor(self._stage, tenant, key)
+            self._unloaded.pop((tenant, key), None)
         keys[key].tell(message)
 
     def _quiet(self, quiet: m.Quiet) -> None:
@@ -92,6 +109,10 @@ class Directory(Actor):
             keys.pop(quiet.key).retire()
             if not keys:
                 del self.sessions[quiet.tenant]
+            if self._world.shared:
+                now = self._unloaded[quiet.tenant, quiet.key] = self._stage.clock.now()
+                self._release_at = min(self._release_at, now + RELEASE_AFTER)
+                self._arm()
 
     def _review_all(self, review: m.Review) -> None:
         for keys in self.sessions.values():
@@ -101,7 +122,7 @@ class Directory(Actor):
     def _request(self, asker: m.From) -> None:
         tenant = asker.peer.grant.tenant
         match asker.request:
-            case Open(key=str(key)) | Inspect(key=key) | Bind(key=key):
+            case Open(key=str(key)) | Inspect(key=key) | Bind(key=key) | Unname(key=key):
                 self._forward(key, asker)
             case Open(name=str(name)) as request:
                 query = storage.Resolve(tenant, name)
@@ -150,9 +171,13 @@ class Directory(Actor):
             self._renamed(m.Renamed(asker, result.before.key, moved))
 
     def _renamed(self, renamed: m.Renamed) -> None:
-        peer = renamed.asker.peer
+        peer, moved = renamed.asker.peer, renamed.moved
+        if self._world.shared:  # The session may be on any node, so it is the one to reply.
+            fields = (renamed.old_key, moved.name, moved.stamp, moved.code)
+            self._request(m.From(peer, Unname(renamed.asker.request.id, False, *fields)))
+            return
         if actor := self.sessions.get(peer.grant.tenant, {}).get(renamed.old_key):
-            actor.tell(renamed.moved)
+            actor.tell(moved)
         self._do(Send(peer, Done(renamed.asker.request.id)))
 
     # Listing.
@@ -168,28 +193,41 @@ class Directory(Actor):
         keys = list(stored) or heapq.nsmallest(PAGE, (key for key in loaded if key > after))
         listing = Listing(lambda found: self._listed(asker, found), dict.fromkeys(keys))
         ask = []
+        remote: dict[storage.Holder, list[str]] = {}
         for key in keys:
-            if key in loaded and not self._is_mute(tenant, key):
+            holder = stored[key].holder if key in stored else None
+            if key in loaded and not holder and not self._is_mute(tenant, key):
                 ask.append((tenant, key))
             elif key in stored:
                 listing.infos[key] = stored_info(self._world, tenant, key, stored[key])
-        self._survey(listing, ask)
+            if holder:
+                remote.setdefault(holder, []).append(key)
+        number = self._survey(listing, ask, len(remote))
+        for holder, held in remote.items():
+            self._do(Consult(holder, tenant, held, number))
 
-    def _survey(self, listing: Listing, addresses: list[tuple[str, str]]) -> None:
-        if not addresses:
-            listing.then(listing.infos)
-            return
-        number, listing.pending = next(self._numbers), len(addresses)
+    def _answer_survey(self, survey: m.Survey) -> None:
+        loaded = self.sessions.get(survey.tenant, {})
+        listing = Listing(lambda found: survey.reply(list(filter(None, found.values()))), {})
+        self._survey(listing, [(survey.tenant, key) for key in survey.keys if key in loaded])
+
+    def _survey(self, listing: Listing, addresses: list[tuple[str, str]], nodes: int = 0) -> int:
+        number, listing.pending = next(self._numbers), len(addresses) + nodes + 1
         self.listings[number] = listing
         for tenant, key in addresses:
             self._relay(tenant, key, m.Describe(number))
+        self._heard(number, [])
+        return number
 
     def _described(self, described: m.Described) -> None:
-        listing = self.listings[described.listing]
-        listing.infos[described.key] = described.info
+        self._heard(described.listing, [described.info] if described.info else [])
+
+    def _heard(self, number: int, infos: list[Info]) -> None:
+        listing = self.listings[number]
+        listing.infos.update((info.key, info) for info in infos)
         listing.pending -= 1
         if not listing.pending:
-            del self.listings[described.listing]
+            del self.listings[number]
             listing.then(listing.infos)
 
     def _listed(self, asker: m.From, found: dict[str, Info | None]) -> None:
@@ -211,7 +249,17 @@ class Directory(Actor):
             self._sweep()
         if self._squeeze_at <= now:
             self._squeeze()
+        if self._release_at <= now:
+            self._release(now)
         self._arm()
+
+    def _release(self, now: float) -> None:
+        due = [address for address, at in self._unloaded.items() if at + RELEASE_AFTER <= now]
+        for address in due:
+            del self._unloaded[address]
+        if due:
+            self._ask(storage.Release(due), lambda _: None)
+        self._release_at = now + RELEASE_AFTER if self._unloaded else math.inf
 
     def _sweep(self) -> None:
         retention = bound(self._world.policy.retention)
@@ -242,7 +290,7 @@ class Directory(Actor):
         self._arm()
 
     def _arm(self) -> None:
-        self._stage.reaper.tell(Arm(self, min(self._sweep_at, self._squeeze_at)))
+        self._stage.reaper.tell(Arm(self, min(self._sweep_at, self._squeeze_at, self._release_at)))
 
     def _ask(
         self, query: storage.Query, then: Callable[[Any], None], asker: m.From | None = None

@@ -8,10 +8,10 @@ from msgspec import Struct
 from remoor.actors.messages import From, Peer
 from remoor.actors.reaper import Clock, Reaper
 from remoor.actors.runtime import Actor, Dispatcher
-from remoor.actors.storage import Query, Write
+from remoor.actors.storage import Holder, Query, Write
 from remoor.actors.world import World
 from remoor.protocol.client import Refused
-from remoor.protocol.errors import RemoorError
+from remoor.protocol.errors import RemoorError, TryAgain
 from remoor.protocol.link import Message
 from remoor.protocol.worker import Command, Start
 
@@ -50,6 +50,20 @@ class Kill(Struct):
     agent: str
 
 
+class Forward(Struct):
+    holder: Holder
+    asker: From
+
+
+class Consult(Struct):
+    """Ask another node how its sessions stand. Answered with `Surveyed`."""
+
+    holder: Holder
+    tenant: str
+    keys: list[str]
+    listing: int
+
+
 class Note(Struct):
     """A lifecycle change, for the log and the metrics. It never holds a payload."""
 
@@ -66,7 +80,19 @@ class Drained(Struct):
 
 
 Effect = (
-    Send | Tell | Command | Launch | Reclaim | Kill | Write | Query | Note | Recovered | Drained
+    Send
+    | Tell
+    | Command
+    | Launch
+    | Reclaim
+    | Kill
+    | Write
+    | Query
+    | Forward
+    | Consult
+    | Note
+    | Recovered
+    | Drained
 )
 
 
@@ -86,7 +112,8 @@ class Stage(Protocol):
 
 
 def refuse(asker: From, error: RemoorError) -> Send:
-    return Send(asker.peer, Refused(asker.request.id, error.code, error.message))
+    retry = isinstance(error, TryAgain)
+    return Send(asker.peer, Refused(asker.request.id, error.code, error.message, retry))
 
 
 def no_session(key: str) -> RemoorError:

@@ -1,5 +1,6 @@
 """Mailbox messages that do not come from a wire. Those that do are in `protocol`."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -31,6 +32,8 @@ class Disconnected(Struct):
 
     peer: Peer
     handle: int
+    returning: bool = False
+    """It was a forwarding node that went, and not the client."""
 
 
 class Due(Struct):
@@ -122,6 +125,19 @@ class Described(Struct):
     listing: int
     key: str
     info: Info | None
+
+
+class Survey(Struct):
+    """Another node asks how these sessions stand."""
+
+    tenant: str
+    keys: list[str]
+    reply: Callable[[list[Info]], None]
+
+
+class Surveyed(Struct):
+    listing: int
+    infos: list[Info]
 
 
 class NameMoved(Struct):

@@ -82,6 +82,10 @@ class Actor(pykka.Actor):
         if not self.mailbox.stopped:
             self._actor_ref.tell(message)
 
+    @property
+    def backlog(self) -> int:
+        return len(self.mailbox.mail)
+
     def retire(self) -> None:
         self.mailbox.stopped = True
         self.mailbox.mail.clear()

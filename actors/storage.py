@@ -50,10 +50,26 @@ class Failed(Struct):
 
 
 class Load(Query):
-    """Finds a `Stored`."""
+    """Finds a `Stored`. In a cluster it takes the lease; for a new child, with its `parent`'s."""
 
     tenant: str
     key: str
+    parent: str | None = None
+
+
+class Release(Query):
+    """Gives up the leases of keys that are not loaded; with None, of all that are at rest."""
+
+    addresses: list[tuple[str, str]] | None
+
+
+class Holder(NamedTuple):
+    """Another node, and how to reach it."""
+
+    node: int
+    address: str
+    public_key: str
+    secret: str
 
 
 class Stored(Struct):
@@ -65,6 +81,7 @@ class Stored(Struct):
     head: int = 0
     size: int = 0
     heard: int = 0
+    holder: Holder | None = None
 
 
 class ReadLog(Query):

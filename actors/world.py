@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from remoor.protocol.errors import RemoorError, TryAgain
 from remoor.protocol.policy import Policy, bound
 
 MAX_ENDED = 10_000
@@ -21,6 +22,8 @@ class World:
     durable: bool
     unix: Callable[[], float]
     new_id: Callable[[], str] = random_id
+    shared: bool = False
+    """Other nodes use the same store."""
     drain_until: float | None = None
     """Set once the supervisor is shutting down."""
     store_error: str | None = None
@@ -39,6 +42,10 @@ class World:
     @property
     def full_share(self) -> float:
         return min(bound(self.policy.replay_bytes), bound(self.policy.total_replay_bytes))
+
+    def shutting_down(self) -> RemoorError:
+        kind = TryAgain if self.shared else RemoorError
+        return kind("unavailable", "the supervisor is shutting down; try again later")
 
     def bury(self, origin: str) -> None:
         self.ended[origin] = None

@@ -133,6 +133,15 @@ class Unbind(Request):
     expect: Text | None = None
 
 
+class Unname(Request):
+    """Only from node to node: the name has left this session. `id` is that of the client's call."""
+
+    key: Text
+    name: Text
+    stamp: Text
+    code: Literal["session_rebound", "not_found"]
+
+
 class HandleRequest(Request):
     """A request to the session that `handle` is attached to."""
 
@@ -236,8 +245,11 @@ class Done(Reply):
 
 
 class Refused(Reply):
+    """With `retry`, the session is changing nodes: send the request again after a pause."""
+
     code: str
     message: str
+    retry: bool = False
 
 
 class Opened(Reply):
@@ -292,7 +304,7 @@ class Moved(Message):
 FROM_CLIENT = Codec(
     (
         *(Hello, Open, List, Inspect, Bind, Unbind, Submit, Await, Cancel, Read, Credit, Unread),
-        *(Answer, Reconfigure, Report, Hold, Detach, Close),
+        *(Answer, Reconfigure, Report, Hold, Detach, Close, Unname),
     )
 )
 TO_CLIENT = Codec(

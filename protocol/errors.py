@@ -54,6 +54,10 @@ class TurnError(RemoorError):
     """A turn that ended other than `completed`. `code` is its status."""
 
 
+class TryAgain(RemoorError):
+    """A session is on its way to another node. Clients ask again by themselves."""
+
+
 def error(code: str, message: str) -> RemoorError:
     """The exception for a code that came over the wire."""
     return (TurnError if code in TURN_CODES else RemoorError)(code, message)

@@ -53,7 +53,7 @@ class Codec:
 
     def __init__(self, kinds: Iterable[type[Message]]) -> None:
         kinds = (Ping, Ack, Bye, *kinds)
-        one: Any = Union[kinds]  # type: ignore[valid-type]  # noqa: UP007
+        one: Any = Union[kinds]  # noqa: UP007
         self._tags = {kind.__struct_config__.tag for kind in kinds}
         self._all = msgspec.msgpack.Decoder(list[one]).decode
         self._one = msgspec.msgpack.Decoder(one).decode

@@ -39,6 +39,9 @@ class Policy:
     successor_timeout: float | None = _limit(
         60, "seconds", "Kill the workers of a dead supervisor."
     )
+    lease: float | None = _limit(
+        5, "seconds", "On PostgreSQL, pass the sessions of a silent node on.", least=0.5
+    )
     retention: float | None = _limit(None, "seconds", "Delete a hibernated session.")
     max_sessions: int | None = _limit(10000, "count", "Sessions awake at once.", least=1)
     max_tenant_sessions: int | None = _limit(

@@ -59,6 +59,8 @@ def screen(request: c.Request, grant: Grant, limit: int) -> None:
             _screen_config(config, grant, limit)
         case c.Report(fields=fields):
             _screen_report(fields, limit)
+        case c.Unname():
+            raise RemoorError("forbidden", "only a node may send unname")
         case c.Open():
             _screen_open(request, grant, limit)
 

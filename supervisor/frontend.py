@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from remoor._link.channel import Channel
 from remoor._link.link import Link
@@ -17,7 +17,8 @@ from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.grant import Grant
 from remoor.protocol.link import VERSION, Unknown
-from remoor.protocol.policy import MIB
+from remoor.protocol.peer import CLIENT_GONE
+from remoor.protocol.policy import MIB, bound
 from remoor.supervisor.access import screen
 
 HELLO_BYTES = 8192
@@ -37,6 +38,20 @@ class Admission:
     grant: Grant | None = None
     same_user: bool = False
     lineage: tuple[str, ...] = ()
+    forwarded: bool = False
+    """It comes through another node, which screens its requests and watches it."""
+
+
+class Target(Protocol):
+    """Where a handle's requests go: a session's actor, or the node that holds the session."""
+
+    @property
+    def backlog(self) -> int: ...
+    def tell(self, message: object) -> None: ...
+
+
+class Upstream(Target, Protocol):
+    def close(self, client_gone: bool) -> None: ...
 
 
 class FrontEnd:
@@ -45,7 +60,7 @@ class FrontEnd:
         world: World,
         directory: Actor,
         authenticate: Callable[[str | None], Awaitable[Grant | None]] | None,
-        is_held: Callable[[Actor], bool],
+        is_held: Callable[[Any], bool],
     ) -> None:
         self.world = world
         self.directory = directory
@@ -77,10 +92,11 @@ class Connection:
     def __init__(
         self, front: FrontEnd, number: int, channel: Channel, admission: Admission
     ) -> None:
-        self.handles: dict[int, Actor] = {}
+        self.handles: dict[int, Target] = {}
+        self.upstreams: dict[int, Upstream] = {}
         self._front = front
         self._number = number
-        self._admission = admission
+        self.admission = admission
         self._limit = front.world.policy.value_bytes
         self._login: asyncio.Task[None] | None = None
         self._link = Link(channel, c.FROM_CLIENT, self._hello, self._lost)
@@ -88,7 +104,7 @@ class Connection:
         late = RemoorError("unavailable", f"the handshake took over {HELLO_TIMEOUT}s")
         self._timer = asyncio.get_running_loop().call_later(HELLO_TIMEOUT, self._link.drop, late)
 
-    def send(self, actor: Actor, message: Any) -> None:
+    def send(self, actor: Target, message: Any) -> None:
         kind = type(message)
         if kind is c.Events:
             self._link.send_bulk(message)
@@ -97,6 +113,8 @@ class Connection:
             if (earlier := self.handles.get(message.handle, actor)) is not actor:
                 earlier.tell(Disconnected(self.peer, message.handle))
             self.handles[message.handle] = actor
+        elif kind is c.Moved:
+            self.handles.pop(message.handle, None)
         elif kind is c.Detached:
             self.handles.pop(message.handle, None)
             if message.code == "not_found":  # It must not overtake the session's last events.
@@ -104,19 +122,22 @@ class Connection:
                 return
         self._link.send(message)
 
-    def close(self) -> None:
+    def close(self, client_gone: bool = False) -> None:
         self._link.close()
+        for upstream in self.upstreams.values():
+            upstream.close(client_gone)
         self._timer.cancel()
         if self._login:
             self._login.cancel()
         self._front.connections.pop(self._number, None)
 
     def _lost(self, why: RemoorError) -> None:
-        if why.code != "unavailable":
+        if why.code not in ("unavailable", CLIENT_GONE):
             log.warning("connection refused", code=why.code, reason=why.message)
-        self.close()
+        returning = self.admission.forwarded and why.code != CLIENT_GONE
+        self.close(client_gone=not returning)
         for handle, actor in self.handles.items():
-            actor.tell(Disconnected(self.peer, handle))
+            actor.tell(Disconnected(self.peer, handle, returning))
         self.handles.clear()
 
     def _hello(self, hello: object) -> None:
@@ -125,9 +146,9 @@ class Connection:
         elif hello.version != VERSION:
             why = f"this supervisor speaks protocol {VERSION}, not {hello.version}; upgrade one"
             self._link.drop(RemoorError("version", why))
-        elif self._admission.grant:
-            self._welcome(hello, self._admission.grant)
-        elif self._admission.same_user and not (hello.token and self._front.authenticate):
+        elif self.admission.grant:
+            self._welcome(hello, self.admission.grant)
+        elif self.admission.same_user and not (hello.token and self._front.authenticate):
             self._welcome(hello, Grant(hello.tenant or "default"))
         else:
             self._login = asyncio.create_task(self._check_token(hello))
@@ -151,21 +172,25 @@ class Connection:
             self._link.drop(RemoorError("unauthorized", "the token is not for that tenant"))
             return
         world, link = self._front.world, self._link
-        self.peer = Peer(self._number, hello.client, grant, self._admission.lineage)
+        self.peer = Peer(self._number, hello.client, grant, self.admission.lineage)
         self._timer.cancel()
         link.channel.admit()
         link.on_message = self._request
         link.max_frame, link.max_unread = self._limit + c.FRAME_SLACK, self._limit + MAX_UNREAD
         # An agent's client lasts as long as the agent, even if that blocks its loop for a while.
-        timeout = None if self._admission.lineage else world.policy.client_timeout
+        watched = not (self.admission.lineage or self.admission.forwarded)
+        timeout = world.policy.client_timeout if watched else None
         link.watch(timeout)
+        if watched and world.shared:  # A client leaves a frozen node as soon as its sessions do.
+            timeout = min(bound(timeout), bound(world.policy.lease))
         limits = (self._limit, timeout, world.policy.reader_timeout)
         link.send(c.Welcome(VERSION, self._front.epoch, world.store, grant.tenant, *limits))
 
     def _request(self, request: Any) -> None:
         if isinstance(request, c.Request):
             try:
-                screen(request, self.peer.grant, self._limit)
+                if not self.admission.forwarded:
+                    screen(request, self.peer.grant, self._limit)
                 self._target(request).tell(From(self.peer, request))
             except RemoorError as exc:
                 if not isinstance(request, c.ONE_WAY):
@@ -176,7 +201,7 @@ class Connection:
             why = f"this supervisor does not know {request.tag!r:.80}; upgrade it"
             self._link.send(c.Refused(request.id, "version", why))
 
-    def _target(self, request: c.Request) -> Actor:
+    def _target(self, request: c.Request) -> Target:
         front = self._front
         if not isinstance(request, c.HandleRequest):
             if isinstance(request, c.Open) and len(self.handles) >= MAX_HANDLES:
@@ -186,7 +211,7 @@ class Connection:
         if actor is None:
             raise RemoorError("not_found", "this handle is not attached; open the session again")
         if isinstance(request, c.ONE_WAY):  # Losing one would stall its reader for good.
-            if len(actor.mailbox.mail) >= 2 * MAX_MAILBOX:
+            if actor.backlog >= 2 * MAX_MAILBOX:
                 self._link.drop(RemoorError("capacity", "this client sends too fast"))
             return actor
         if front.world.store_error and front.is_held(actor):
@@ -194,7 +219,7 @@ class Connection:
         return _unless_full(actor, MAX_MAILBOX)
 
 
-def _unless_full(actor: Actor, limit: int) -> Actor:
-    if len(actor.mailbox.mail) >= limit:
+def _unless_full(actor: Target, limit: int) -> Target:
+    if actor.backlog >= limit:
         raise RemoorError("capacity", "too many requests are waiting; send fewer at once")
     return actor

@@ -19,10 +19,16 @@ class _Listening(Protocol):
 
 class Listeners:
     def __init__(
-        self, listen: str | Iterable[str], has_auth: bool, secret_key: str | None, policy: Policy
+        self,
+        supervisor: object,
+        listen: str | Iterable[str],
+        has_auth: bool,
+        secret_key: str | None,
+        policy: Policy,
     ) -> None:
         self.addresses: list[str] = []
         self._wanted = [parse(text) for text in ([listen] if isinstance(listen, str) else listen)]
+        self._supervisor = supervisor
         self._secret_key = secret_key
         self._max_frame = policy.value_bytes + FRAME_SLACK
         self._open: list[_Listening] = []
@@ -38,16 +44,14 @@ class Listeners:
             if address.scheme == "http":
                 importlib.import_module("remoor.web.listening")  # Fail early without the extra.
 
-    async def open(
-        self, supervisor: object, accept: Callable[..., None], on_displaced: Callable[[], None]
-    ) -> None:
+    async def open(self, accept: Callable[..., None], on_displaced: Callable[[], None]) -> None:
         """Bind all, or raise. Opened again, it takes the ports that it had."""
         bound: dict[int, str] = {}
         # ZeroMQ last: nothing is awaited from there on, so no client arrives before the node.
         for index, address in sorted(enumerate(self._wanted), key=lambda a: a[1].scheme != "http"):
             if address.scheme == "http":
                 web = importlib.import_module("remoor.web.listening")
-                listener = await web.HttpListener.start(supervisor, address)
+                listener = await web.HttpListener.start(self._supervisor, address)
             else:
                 from remoor.supervisor.listening import Listener
 

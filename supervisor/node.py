@@ -52,7 +52,7 @@ class Node:
         self.frontend = FrontEnd(world, self.directory, authenticate, self.is_held)
         self._stats = stats
         self._drained = asyncio.Event()
-        self._performers: dict[type, Callable[[Actor, Any], None]] = {
+        self.performers: dict[type, Callable[[Actor, Any], None]] = {
             e.Send: self.frontend.send,
             e.Tell: lambda _, tell: self.directory.tell(tell.message),
             e.Launch: pool.launch,
@@ -101,13 +101,13 @@ class Node:
             sessions=Counter(map(describe.state, self.sessions())),
             queued_turns=sum(len(s.queue) for s in self.sessions()),
             connections=len(self.frontend.connections),
-            mailbox_depth=sum(len(actor.mailbox.mail) for actor in self.dispatcher.ready),
+            mailbox_depth=sum(actor.backlog for actor in self.dispatcher.ready),
         )
 
     def _release(self, actor: Actor, effects: Sequence[e.Effect]) -> None:
         for effect in effects:
             if type(effect) is not Write:
-                self._performers[type(effect)](actor, effect)
+                self.performers[type(effect)](actor, effect)
 
     def _note(self, actor: Actor, note: e.Note) -> None:
         self._stats.count(note)

@@ -2,17 +2,41 @@
 
 import msgspec
 
-from remoor.actors.effects import Effect, Tell, no_session, store_failed
-from remoor.actors.messages import Adopt, Adopted, From, Relay, Seat, Standing, WantSeat
+from remoor.actors.effects import Effect, Forward, Tell, no_session, store_failed
+from remoor.actors.messages import (
+    Adopt,
+    Adopted,
+    Describe,
+    Described,
+    From,
+    Relay,
+    Seat,
+    Standing,
+    WantSeat,
+)
 from remoor.actors.session import agent, bindings, family, record
 from remoor.actors.session.state import Session, call_of
-from remoor.actors.storage import Load, Point, Pointed, Stored
+from remoor.actors.storage import Holder, Load, Point, Pointed, Stored
 from remoor.protocol.client import Facts, Open, Resume
 from remoor.protocol.errors import RemoorError
 
 
+def load(s: Session, message: object) -> None:
+    request = message.request if isinstance(message, From) else None
+    s.since = s.now
+    s.ask(Load(s.tenant, s.key, _parent_in(request) if isinstance(request, Open) else None))
+
+
+def _parent_in(m: Open) -> str | None:
+    return m.resume.facts.parent if m.resume and m.resume.facts else m.parent
+
+
 def loaded(s: Session, query: Load, stored: Stored) -> None:
+    if stored.holder:
+        _pass_on(s, stored.holder)
+        return
     record.restore(s, stored)
+    s.leased_with = query.parent or s.key
     if s.phase == "awake":
         s.note("session recovered")
         agent.reclaim(s)
@@ -22,8 +46,25 @@ def loaded(s: Session, query: Load, stored: Stored) -> None:
         s.dirty = s.dirty or not (s.agent or s.has_work or s.owned)
 
 
+def _pass_on(s: Session, holder: Holder) -> None:
+    """Another node has it. Its relatives are there too, so only requests need to follow."""
+    waiting, s.waiting = s.waiting, []
+    for message in waiting:
+        match message:
+            case From():
+                s.effects.append(Forward(holder, message))
+            case Describe(listing=listing):
+                s.tell(Described(listing, s.key, None))
+            case Adopt(key=key, id=id):
+                s.relay(key, Adopted(id, [], "", no_session(s.key)))
+
+
 def open(s: Session, asker: From, m: Open) -> None:
-    if s.phase == "absent" and m.resume:
+    if s.phase == "absent" and s.world.shared and s.leased_with != (_parent_in(m) or s.key):
+        s.move("needs its family's lease")
+        s.waiting.insert(0, asker)
+        load(s, asker)
+    elif s.phase == "absent" and m.resume:
         _recreate(s, asker, m.resume)
     elif m.name and m.stamp is None and s.creator == call_of(asker) and m.name in s.names:
         bindings.attach(s, asker, msgspec.structs.replace(m, stamp=s.names[m.name]))
@@ -146,6 +187,6 @@ def _undo(s: Session) -> None:
 
 def _check_serving(s: Session) -> None:
     if s.world.drain_until is not None:
-        raise RemoorError("unavailable", "the supervisor is shutting down; try again later")
+        raise s.world.shutting_down()
     if s.world.store_error:
         raise store_failed(s.world.store_error)

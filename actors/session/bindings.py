@@ -4,7 +4,7 @@ from remoor.actors.effects import no_session
 from remoor.actors.messages import Disconnected, From, Peer
 from remoor.actors.session import facts, memos
 from remoor.actors.session.state import Binding, Memo, Session, call_of
-from remoor.protocol.client import Detach, Detached, HandleRequest, Open, Opened, Resume
+from remoor.protocol.client import Detach, Detached, HandleRequest, Moved, Open, Opened, Resume
 from remoor.protocol.errors import RemoorError
 
 MAX_BINDINGS = 4096
@@ -17,6 +17,8 @@ def find(s: Session, peer: Peer, handle: int) -> Binding | None:
 
 def attach(s: Session, asker: From, m: Open) -> None:
     peer = asker.peer
+    if s.phase == "hibernated" and s.world.shared and s.world.drain_until is not None:
+        raise s.world.shutting_down()
     earlier = s.bindings.get((peer.client, m.handle))
     if earlier and earlier.peer.connection > peer.connection:
         raise RemoorError("unavailable", "this handle has attached on a later connection")
@@ -90,6 +92,21 @@ def detach(s: Session, binding: Binding, asker: From, m: Detach) -> None:
 def disconnected(s: Session, m: Disconnected) -> None:
     if binding := find(s, m.peer, m.handle):
         remove(s, binding)
+        if m.returning:
+            _expect_owners(s)
+
+
+def send_away(s: Session) -> None:
+    """This node is draining. Its clients attach again, and reach the session's next holder."""
+    for binding in list(s.bindings.values()):
+        remove(s, binding)
+        s.send(binding.peer, Moved(binding.handle))
+        _expect_owners(s)
+
+
+def _expect_owners(s: Session) -> None:
+    if s.owned and not s.owners and s.on_disconnect == "close":
+        s.owners_returning, s.ownerless_since = True, s.now
 
 
 def dismiss(s: Session, binding: Binding, why: RemoorError) -> None:

@@ -62,8 +62,12 @@ def is_quiet(s: Session) -> bool:
     if s.waiting or s.asking or s.bindings:
         return False
     if s.phase == "hibernated":
-        return s.world.durable and not s.working and not s.owners_returning
+        return _handing_on(s) or (s.world.durable and not s.working and not s.owners_returning)
     return s.phase in ("absent", "loading")
+
+
+def _handing_on(s: Session) -> bool:
+    return s.world.shared and s.world.drain_until is not None
 
 
 def _begin(s: Session, now: float) -> None:
@@ -72,8 +76,7 @@ def _begin(s: Session, now: float) -> None:
 
 def _receive(s: Session, message: object) -> None:
     if s.phase == "loading" and not s.asking and type(message) in LOADS:
-        s.since = s.now
-        s.ask(Load(s.tenant, s.key))
+        arrival.load(s, message)
     if s.phase in ("loading", "creating") and type(message) in NEED_A_SESSION:
         s.waiting.append(message)
     else:
@@ -105,6 +108,8 @@ def _advance(s: Session) -> None:
         departure.advance(s)
     if not s.exists:
         return
+    if s.phase == "hibernated" and _handing_on(s):
+        bindings.send_away(s)
     if s.working != s.has_work:
         s.working = not s.working
         s.idle_since, s.last_active, s.dirty = s.now, s.world.unix(), True

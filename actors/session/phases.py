@@ -11,6 +11,7 @@ SESSION: dict[tuple[Phase, str], Phase] = {
     ("loading", "not stored"): "absent",
     ("loading", "stored at rest"): "hibernated",
     ("loading", "stored at work"): "awake",
+    ("absent", "needs its family's lease"): "loading",
     ("absent", "open"): "creating",
     ("creating", "refused"): "absent",
     ("creating", "seated"): "awake",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from remoor.actors.effects import no_session, store_failed
-from remoor.actors.messages import From, PassedOn
+from remoor.actors.messages import From, NameMoved, PassedOn
 from remoor.actors.session import (
     arrival,
     bindings,
@@ -86,6 +86,9 @@ def _handle(s: Session, asker: From) -> bool:
         if m.takeover or (m.on_disconnect and s.exists):
             _check_store(s)
         arrival.open(s, asker, m)
+    elif isinstance(m, c.Unname):
+        names.moved(s, NameMoved(m.name, m.stamp, m.code))
+        s.done(asker)
     elif not s.exists or (isinstance(m, c.Bind) and s.phase == "closing"):
         raise no_session(s.key)
     elif isinstance(m, c.Inspect):

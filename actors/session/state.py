@@ -165,6 +165,8 @@ class Session(Record, kw_only=True):
     """Messages that came while the session could not take them, in order."""
     asking: Query | None = None
     """The store query for which they wait."""
+    leased_with: str | None = None
+    """In a cluster, while it is absent: the key whose family's lease it has joined."""
     errands: list[Effect] = []
     """What a creation still needs."""
     closers: list[From] = []

@@ -33,7 +33,7 @@ def _accept(s: Session, m: Submit, digest: bytes) -> Turn:
     policy = s.world.policy
     busy = bool(s.turn or s.queue)
     if s.world.drain_until is not None:
-        raise RemoorError("unavailable", "the supervisor is shutting down; try again later")
+        raise s.world.shutting_down()
     if s.now < s.barred_until:
         raise crash_loop(s)
     if busy and m.if_busy == "reject":

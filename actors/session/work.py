@@ -21,7 +21,7 @@ def reconfigure(s: Session, binding: Binding, asker: From, m: Reconfigure) -> No
     elif len(s.switches) >= MAX_SWITCHES:
         raise RemoorError("capacity", f"{MAX_SWITCHES} reloads are waiting; try again later")
     elif s.world.drain_until is not None:
-        raise RemoorError("unavailable", "the supervisor is shutting down; try again later")
+        raise s.world.shutting_down()
     else:
         s.switches.append(Switch(asker, call))
 

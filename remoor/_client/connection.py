@@ -106,12 +106,12 @@ class Connection:
         if self.replies.get(id) == on_reply:
             del self.replies[id]
 
-    def pauses(self) -> Iterator[float]:
+    def pauses(self, longest: float = LONGEST_PAUSE) -> Iterator[float]:
         """Backoff, with jitter so that a crowd of clients does not return all at once."""
         pause = FIRST_PAUSE
         while True:
             yield pause * self.chance.uniform(0.5, 1)
-            pause = min(pause * 1.5, LONGEST_PAUSE)
+            pause = min(pause * 1.5, longest)
 
     def unreachable(self) -> RemoorError:
         why = "the session could not be attached again" if self.link else self._trouble

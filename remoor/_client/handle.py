@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
-from remoor._client.connection import Connection
-from remoor._client.pending import Call, Lane, Pending
+from remoor._client.connection import LONGEST_PAUSE, Connection
+from remoor._client.pending import RETRY_EVERY, Call, Lane, Pending
 from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError, error
 from remoor.protocol.policy import bound
@@ -135,7 +135,9 @@ class Handle(Lane):
         elif not (refusal := error(reply.code, reply.message)).retryable:
             self.end(refusal)
         else:
-            self._pauses = self._pauses or connection.pauses()
+            self._pauses = self._pauses or connection.pauses(
+                RETRY_EVERY if reply.retry else LONGEST_PAUSE
+            )
             self._waited += (pause := next(self._pauses))
             if self._facts and self._waited > bound(connection.timeout):
                 self._facts.parent = None  # No owner has recreated the parent: go on without it.

@@ -1,14 +1,17 @@
 """Calls that outlive connections: each waits in a lane, and is sent whenever the lane comes up."""
 
 import asyncio
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError, error
+from remoor.protocol.policy import bound
 
 if TYPE_CHECKING:
     from remoor._client.connection import Connection
 
+RETRY_EVERY = 0.5
 REPEATABLE = (c.Open, c.List, c.Inspect, c.Report, c.Hold, c.Detach, c.Close)
 """Requests that mean the same to a supervisor with another store. No other is sent to one."""
 
@@ -88,6 +91,9 @@ class Call:
         self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._size = size
         self._timer: asyncio.TimerHandle | None = None
+        self._retry: asyncio.TimerHandle | None = None
+        self._pauses: Iterator[float] | None = None
+        self._retry_until = 0.0
 
     async def wait(self) -> Any:
         try:
@@ -114,6 +120,8 @@ class Call:
         connection = self.lane.connection
         connection.forget(self.request.id, self._replied)
         self.retried = self.reached is not None
+        if self._retry:
+            self._retry.cancel()
         if self._timer is None and connection.timeout is not None:
             self._timer = connection.loop.call_later(connection.timeout, self._give_up)
 
@@ -131,6 +139,8 @@ class Call:
         """For what must be done before the next message is read."""
 
     def _replied(self, reply: c.Reply) -> None:
+        if isinstance(reply, c.Refused) and reply.retry and self._may_retry():
+            return
         if isinstance(reply, c.Refused):
             self.fail(error(reply.code, reply.message))
             return
@@ -138,6 +148,16 @@ class Call:
             self.future.set_result(reply)
         self.accepted(reply)
         self._finish()
+
+    def _may_retry(self) -> bool:
+        """While a session changes nodes, ask again, for as long as a call waits for a server."""
+        connection = self.lane.connection
+        self._pauses = self._pauses or connection.pauses(longest=RETRY_EVERY)
+        self._retry_until = self._retry_until or connection.loop.time() + bound(connection.timeout)
+        if connection.loop.time() >= self._retry_until:
+            return False
+        self._retry = connection.loop.call_later(next(self._pauses), self.send)
+        return True
 
     def _give_up(self) -> None:
         self.fail(self.lane.connection.unreachable())
@@ -148,6 +168,7 @@ class Call:
         self.lane.discard(self)
 
     def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        for timer in (self._timer, self._retry):
+            if timer:
+                timer.cancel()
+        self._timer = self._retry = None

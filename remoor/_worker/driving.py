@@ -21,7 +21,7 @@ async def drive(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-async def _drain_async(outputs: AsyncGenerator[Any, None], turn: AgentTurn) -> None:
+async def _drain_async(outputs: AsyncGenerator[Any, Any], turn: AgentTurn) -> None:
     outbox, id, limit = turn._outbox, turn.id, turn._limit
     async with aclosing(outputs):
         async for value in outputs:
@@ -39,7 +39,7 @@ def _drive_plain(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
     return _drain_plain(result, turn) if inspect.isgenerator(result) else result
 
 
-def _drain_plain(outputs: Generator[Any, None, Any], turn: AgentTurn) -> Any:
+def _drain_plain(outputs: Generator[Any, Any, Any], turn: AgentTurn) -> Any:
     with closing(outputs):
         while True:
             try:

@@ -77,9 +77,9 @@ class Host:
                 task.cancel()
         return self._task(self._session._clean_up())
 
-    async def _start(self, agent: Agent, pid: int) -> None:
+    async def _start(self, agent: Any, pid: int) -> None:
         try:
-            if inspect.isclass(agent):
+            if issubclass(type(agent), type):
                 session = self._session
                 instance = await self._call(agent, session) if self._plain else agent(session)
                 if start := getattr(instance, "start", None):

@@ -12,6 +12,8 @@ from remoor.protocol.worker import Setup
 
 Agent = Callable[..., Any]
 
+NOT_COPIED = "it cannot be copied to a worker, so put it in a module and name it as 'module:name'"
+
 
 def load(setup: Setup) -> Agent:
     sys.path[:] = dict.fromkeys([*setup.path, *sys.path])
@@ -20,7 +22,7 @@ def load(setup: Setup) -> Agent:
     try:
         return checked(pickle.loads(setup.pickle or b""))
     except Exception as exc:
-        raise RemoorError("invalid", f"it could not be copied to a worker: {summary(exc)}") from exc
+        raise RemoorError("invalid", f"{NOT_COPIED} ({summary(exc)})") from exc
 
 
 def by_name(name: str) -> Agent:

@@ -42,13 +42,13 @@ class Database:
         self.driver = driver
         self.execute = driver.execute
         self._unix = unix
-        self._finders: dict[type, Callable[[Any], Any]] = {
+        self.finders: dict[type, Callable[[Any], Any]] = {
             q.Load: self.load,
             q.ReadLog: self._read_log,
             q.Recall: self._recall,
             q.Resolve: lambda query: self._resolve(query.tenant, query.name),
             q.Point: self.point,
-            q.Page: self._page,
+            q.Page: self.page,
             q.Restless: self.restless,
             q.Rested: self.rested,
         }
@@ -63,13 +63,13 @@ class Database:
             if writes:
                 self.commit(writes)
         except Exception as exc:
-            error = _reason(exc)
+            error = reason(exc)
         answers: list[q.Found | q.Failed] = []
         for query in queries:
             try:
-                answers.append(q.Found(query, self._finders[type(query)](query)))
+                answers.append(q.Found(query, self.finders[type(query)](query)))
             except Exception as exc:
-                answers.append(q.Failed(query, _reason(exc)))
+                answers.append(q.Failed(query, reason(exc)))
         return error, answers
 
     def commit(self, writes: list[q.Write]) -> None:
@@ -119,11 +119,11 @@ class Database:
         """With one writer, the transaction is lock enough."""
 
     def restless(self, query: q.Restless) -> list[tuple[str, str]]:
-        return _addresses(self.execute("SELECT tenant, key FROM sessions WHERE rested IS NULL"))
+        return addresses(self.execute("SELECT tenant, key FROM sessions WHERE rested IS NULL"))
 
     def rested(self, query: q.Rested) -> list[tuple[str, str]]:
         sql = "SELECT tenant, key FROM sessions WHERE rested <= ? ORDER BY rested LIMIT ?"
-        return _addresses(self.execute(sql, (query.before, query.limit)))
+        return addresses(self.execute(sql, (query.before, query.limit)))
 
     def _read_log(self, query: q.ReadLog) -> list[Entry]:
         """Sizes first, so that only as many rows are read as the reader has credit for."""
@@ -150,7 +150,7 @@ class Database:
         rows = self.execute(sql, (tenant.encode(), name.encode()))
         return q.Pointer(rows[0][0].decode(), rows[0][1].decode()) if rows else None
 
-    def _page(self, query: q.Page) -> list[tuple[str, q.Stored]]:
+    def page(self, query: q.Page) -> list[tuple[str, q.Stored]]:
         tenant = query.tenant.encode()
         rows = self.execute(
             f"{_LAST_EVENTS} WHERE s.tenant = ? AND s.key > ? ORDER BY s.key LIMIT ?",
@@ -179,9 +179,9 @@ def _stored(row: Any, names: dict[str, str], parts: dict[str, bytes]) -> q.Store
     return q.Stored(record, names, parts, head or 0, size or 0, heard or 0)
 
 
-def _addresses(rows: list[Any]) -> list[tuple[str, str]]:
+def addresses(rows: list[Any]) -> list[tuple[str, str]]:
     return [(tenant.decode(), key.decode()) for tenant, key in rows]
 
 
-def _reason(exc: Exception) -> str:
+def reason(exc: Exception) -> str:
     return (str(exc) or type(exc).__name__).splitlines()[0][:200]

@@ -31,3 +31,16 @@ TABLES = (
         outcome BLOB NOT NULL, PRIMARY KEY (tenant, call))""",
     "CREATE INDEX calls_by_age ON calls (made)",
 )
+
+# PostgreSQL only. A node's `id` is its fencing number: it takes a new one each time it joins.
+SHARED_TABLES = (
+    """CREATE TABLE nodes (
+        id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, address TEXT NOT NULL,
+        public_key TEXT NOT NULL, secret TEXT NOT NULL, expires TIMESTAMPTZ NOT NULL,
+        draining BOOLEAN NOT NULL DEFAULT FALSE)""",
+    """CREATE TABLE leases (
+        tenant BLOB NOT NULL, key BLOB NOT NULL, root BLOB NOT NULL,
+        node BIGINT NOT NULL REFERENCES nodes ON DELETE CASCADE, PRIMARY KEY (tenant, key))""",
+    "CREATE INDEX leases_by_root ON leases (tenant, root)",
+    "CREATE INDEX leases_by_node ON leases (node)",
+)

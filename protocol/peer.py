@@ -1,0 +1,19 @@
+"""The messages between the nodes of a cluster. A client's own travel inside a `Tunnel`."""
+
+from remoor.protocol.client import Hello, Infos
+from remoor.protocol.link import Codec, Message
+from remoor.protocol.worker import Tunnel
+
+CLIENT_GONE = "client_gone"
+"""The code of the `Bye` with which a forwarding node says that its client has disconnected."""
+
+
+class Survey(Message):
+    """Asks how these sessions stand, for a listing. The reply is `Infos`."""
+
+    id: int
+    tenant: str
+    keys: list[str]
+
+
+PEER = Codec((Hello, Tunnel, Survey, Infos))

@@ -1,0 +1,1 @@
+"""Several supervisors on one PostgreSQL, which is their only coordinator."""

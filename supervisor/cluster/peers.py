@@ -1,0 +1,183 @@
+"""The links between nodes: one for each pair and direction, encrypted, with clients in tunnels.
+
+A node publishes its address, its CURVE key and a secret in the database. The key proves the node
+to whoever dials it, and the secret proves that the dialler can read the database.
+"""
+
+import asyncio
+import hmac
+import itertools
+import secrets
+from collections.abc import Callable
+
+import msgspec
+
+from remoor._link.channel import Channel
+from remoor._link.curve import keygen
+from remoor._link.dialing import dial
+from remoor._link.link import Link
+from remoor._link.tunnel import Tunnels
+from remoor.actors import messages
+from remoor.actors.storage import Holder
+from remoor.protocol.address import Address, parse
+from remoor.protocol.client import FRAME_SLACK, Hello, Info, Infos
+from remoor.protocol.errors import RemoorError
+from remoor.protocol.grant import Grant
+from remoor.protocol.link import VERSION, Ping
+from remoor.protocol.peer import PEER, Survey
+from remoor.protocol.worker import Tunnel
+from remoor.supervisor.frontend import HELLO_BYTES, Admission
+from remoor.supervisor.listening import Listener
+from remoor.supervisor.node import Node
+
+DIAL_SECONDS = 1.5
+
+_passport = msgspec.json.Decoder(tuple[Grant, tuple[str, ...]]).decode
+
+
+class Peers:
+    def __init__(self, address: Address, patience: float, value_bytes: int) -> None:
+        public, private = keygen()
+        self._max_frame = value_bytes + 2 * FRAME_SLACK
+        self._listener = Listener(
+            address,
+            self._accept,
+            secret_key=private,
+            max_frame=self._max_frame,
+            on_displaced=lambda: None,
+        )
+        self.card = Holder(0, self._listener.address, public, secrets.token_hex(32))
+        self._patience = patience
+        self._node: Node | None = None
+        self._dialled: dict[int, asyncio.Task[Outgoing]] = {}
+        self._accepted: set[Link] = set()
+
+    def serve(self, node: Node | None) -> None:
+        """Work for this epoch's node. Links do not outlive an epoch."""
+        self._node = node
+        for link in list(self._accepted):
+            link.lost("a new epoch began")
+        for task in list(self._dialled.values()):
+            if not task.cancel() and not task.cancelled() and not task.exception():
+                task.result().link.lost("a new epoch began")
+        self._dialled.clear()
+
+    async def close(self) -> None:
+        self.serve(None)
+        await self._listener.close()
+
+    async def reach(self, holder: Holder) -> "Outgoing":
+        """Raises `RemoorError` if the node does not answer promptly."""
+        task = self._dialled.get(holder.node)
+        if task is None:
+            task = self._dialled[holder.node] = asyncio.create_task(self._dial(holder))
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise RemoorError("unavailable", "a new epoch began")
+        return task.result()
+
+    async def _dial(self, holder: Holder) -> "Outgoing":
+        task, outgoing = asyncio.current_task(), None
+
+        def forget() -> None:
+            if self._dialled.get(holder.node) is task:
+                del self._dialled[holder.node]
+
+        try:
+            async with asyncio.timeout(DIAL_SECONDS):
+                outgoing = Outgoing(await dial(parse(holder.address), holder.public_key), forget)
+                await outgoing.greet(holder.secret, self._patience)
+        except BaseException as exc:
+            forget()
+            if outgoing:
+                outgoing.link.close()
+            if isinstance(exc, TimeoutError):
+                raise RemoorError("unavailable", "it did not answer") from None
+            raise
+        return outgoing
+
+    def _accept(self, channel: Channel) -> None:
+        def admit(hello: object) -> None:
+            secret = (hello.token or "") if isinstance(hello, Hello) else ""
+            if not (self._node and hmac.compare_digest(secret.encode(), self.card.secret.encode())):
+                link.drop(RemoorError("unauthorized", "this is not a node of this cluster"))
+                return
+            channel.admit()
+            link.on_message, link.max_frame = receive, self._max_frame
+
+        def receive(message: object) -> None:
+            if isinstance(message, Tunnel):
+                tunnels.receive(message)
+            elif isinstance(message, Survey) and self._node:
+                reply = lambda infos: link.send(Infos(message.id, infos))  # noqa: E731
+                self._node.directory.tell(messages.Survey(message.tenant, message.keys, reply))
+
+        def lost(why: RemoorError) -> None:
+            self._accepted.discard(link)
+            tunnels.close_all()
+
+        link = Link(channel, PEER, admit, lost)
+        link.max_frame = HELLO_BYTES
+        link.watch(self._patience)
+        tunnels = Tunnels(link, self._tunnel_opened)
+        self._accepted.add(link)
+
+    def _tunnel_opened(self, passport: str, channel: Channel) -> None:
+        grant, lineage = _passport(passport)
+        if self._node:
+            self._node.frontend.accept(channel, Admission(grant, lineage=lineage, forwarded=True))
+        else:
+            channel.close()
+
+
+class Outgoing:
+    """A link that this node dialled."""
+
+    def __init__(self, channel: Channel, on_lost: Callable[[], None]) -> None:
+        self.link = Link(channel, PEER, self._receive, self._lost)
+        self._on_lost = on_lost
+        self._tunnels = Tunnels(self.link)
+        self._numbers = itertools.count(1)
+        self._surveys: dict[int, asyncio.Future[list[Info]]] = {}
+        self._answered = asyncio.Event()
+
+    async def greet(self, secret: str, patience: float) -> None:
+        self.link.on_ack = self._answered.set
+        self.link.send(Hello(VERSION, "node", secret))
+        self.link.send(Ping())
+        await self._answered.wait()
+        if self.link.closed:
+            raise RemoorError("unavailable", "it is not serving")
+        self.link.watch(patience)
+
+    def tunnel(self, peer: messages.Peer) -> Channel:
+        """A connection on which the holder treats a client as this node does."""
+        return self._tunnels.open(msgspec.json.encode((peer.grant, peer.lineage)).decode())
+
+    async def survey(self, tenant: str, keys: list[str]) -> list[Info]:
+        if self.link.closed:
+            return []
+        number = next(self._numbers)
+        self._surveys[number] = asyncio.get_running_loop().create_future()
+        self.link.send(Survey(number, tenant, keys))
+        try:
+            return await self._surveys[number]
+        finally:
+            del self._surveys[number]
+
+    def _receive(self, message: object) -> None:
+        if isinstance(message, Tunnel):
+            self._tunnels.receive(message)
+        elif isinstance(message, Infos):
+            self._settle(message.id, message.infos)
+
+    def _settle(self, number: int, infos: list[Info]) -> None:
+        if (reply := self._surveys.get(number)) and not reply.done():
+            reply.set_result(infos)
+
+    def _lost(self, why: RemoorError) -> None:
+        self._on_lost()
+        self._answered.set()
+        self._tunnels.close_all()
+        for number in self._surveys:
+            self._settle(number, [])
