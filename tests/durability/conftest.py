@@ -1,0 +1,47 @@
+import itertools
+
+import pytest
+
+from tests.durability.rig import Embedded, Launcher, Site
+
+
+@pytest.fixture(params=["sqlite"])
+def new_store(request, socket_folder):
+    """Makes the location of an empty store. What uses it must hold for every kind of store."""
+    numbers = itertools.count()
+    return lambda: str(socket_folder / f"store-{next(numbers)}.db")
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()
+
+
+@pytest.fixture
+def file(socket_folder):
+    """The path for a SQLite file, for what holds of SQLite alone."""
+    return socket_folder / "store.db"
+
+
+@pytest.fixture
+async def here(socket_folder, request):
+    if "new_store" in request.fixturenames:
+        request.getfixturevalue("new_store")  # First, so that it outlasts the supervisor.
+    here = Embedded(socket_folder)
+    yield here
+    await here.stop()
+
+
+@pytest.fixture(scope="module")
+def launcher():
+    with Launcher() as launcher:
+        yield launcher
+
+
+@pytest.fixture
+def site(launcher, socket_folder):
+    site = Site(launcher, socket_folder)
+    yield site
+    launcher.ask("sweep")
+    for number, server in enumerate(site.servers):
+        print(f"supervisor {number}:\n{server.log[-4000:]}")
