@@ -91,7 +91,8 @@ class Directory(Actor):
 
     def recover(self) -> None:
         """Load the stored sessions that have something going on."""
-        self._ask(storage.Restless(), self._load_all)
+        if not self._world.store_error:
+            self._ask(storage.Restless(), self._load_all)
 
     # Keys.
 

@@ -27,7 +27,7 @@ class World:
     drain_until: float | None = None
     """Set once the supervisor is shutting down."""
     store_error: str | None = None
-    """Why the store takes no writes, while it does not."""
+    """Why the store takes no writes. If set, sessions stand still and can only be read."""
     log_size: int = 0
     """The memory that all sessions' logs take."""
     log_share: float = field(init=False)

@@ -30,7 +30,8 @@ _logger = logging.getLogger("remoor")
 
 class Node:
     """A node is never repaired. When a commit fails, its actors know things that the store does
-    not, so `on_broken` replaces it with one that starts from the store, as after a crash."""
+    not, so `on_health` replaces it with one that starts from the store, as after a crash. That one
+    only reads, and is replaced in turn once the store works again."""
 
     def __init__(
         self,
@@ -40,7 +41,7 @@ class Node:
         pool: Pool,
         stats: Stats,
         authenticate: Callable[[str | None], Awaitable[Grant | None]] | None,
-        on_broken: Callable[[str], None],
+        on_health: Callable[[str | None], None],
     ) -> None:
         self.world = world
         self.clock = clock
@@ -48,7 +49,7 @@ class Node:
         self.dispatcher = Dispatcher(asyncio.get_running_loop().call_soon)
         self.reaper = Reaper(self.dispatcher, clock)
         self.directory = Directory(self)
-        self.journal = Journal(store, world, self._release, on_broken, self.directory.recover)
+        self.journal = Journal(store, world, self._release, on_health)
         self.frontend = FrontEnd(world, self.directory, authenticate, self.is_held)
         self._stats = stats
         self._drained = asyncio.Event()

@@ -98,6 +98,13 @@ class Worker:
             self._probe = asyncio.get_running_loop().call_later(PROBE_TIMEOUT, self.kill, why)
             self._pool.worker_changed(self)
 
+    def abandon(self, agent: str, why: str) -> None:
+        """Fence one agent off. It counts as gone, though its code may still run."""
+        if seat := self.seats.get(agent):
+            self.link.send(w.Abandon(agent))
+            self._leave(agent)
+            seat.actor.tell(Lost(agent, why, "certain"))
+
     def kill(self, why: str) -> None:
         if self.death:
             return
@@ -163,10 +170,7 @@ class Worker:
         self._end_probe()
         wedged, self._wedged = self._wedged, []
         for agent in wedged:
-            if seat := self.seats.get(agent):
-                self.link.send(w.Abandon(agent))
-                self._leave(agent)
-                seat.actor.tell(Lost(agent, "the agent would not stop", "certain"))
+            self.abandon(agent, "the agent would not stop")
         if self.spoiled:
             for agent, seat in self.seats.items():
                 seat.actor.tell(Evacuate(agent))

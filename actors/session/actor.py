@@ -50,7 +50,7 @@ class SessionActor(Actor):
         s, stage = self.state, self._stage
         # A deadline that moves later is left armed: its early Due finds nothing, and arms the next.
         when = deadline(s, stage.world.policy)[0]
-        if when < self._armed:
+        if when < self._armed and not stage.world.store_error:
             self._armed = when
             stage.reaper.tell(Arm(self, when))
         if not s.bindings and machine.is_quiet(s):

@@ -37,12 +37,14 @@ def loaded(s: Session, query: Load, stored: Stored) -> None:
         return
     record.restore(s, stored)
     s.leased_with = query.parent or s.key
-    if s.phase == "awake":
+    if s.phase != "awake":
+        return
+    s.working = s.has_work
+    if not s.world.store_error:
         s.note("session recovered")
         agent.reclaim(s)
         family.call_roll(s)
         family.report_in(s)
-        s.working = s.has_work
         s.dirty = s.dirty or not (s.agent or s.has_work or s.owned)
 
 

@@ -97,7 +97,7 @@ def _serve_waiting(s: Session) -> None:
 
 def _advance(s: Session) -> None:
     """Do whatever the state now calls for. Handlers change the state and leave the rest here."""
-    if not s.exists:
+    if not s.exists or s.world.store_error:
         return
     _watch_owners(s)
     if s.phase == "awake":

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from remoor._embed.tenure import Parts, Tenure
@@ -40,6 +40,12 @@ class SqliteTenure(Tenure):
                     raise RemoorError("conflict", f"another supervisor took {self._path}")
             await self._serve(folder)
         self.office = asyncio.create_task(self._hold_office(folder), name="remoor handoff")
+
+    async def linger(self) -> None:
+        """After a handoff, turns that run in this process get the same time as in a drain."""
+        if not self.failure:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.hosting.finished(), self.policy.drain)
 
     async def let_go(self) -> None:
         try:

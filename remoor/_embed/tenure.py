@@ -93,7 +93,7 @@ class Tenure:
         world = World(self.policy, store.id, store.durable, clock.unix)
         world.shared, world.store_error = self.shared, store_error
         check = None if self.auth is None else partial(authenticate, self.auth)
-        self.node = Node(world, clock, store, pool, self.stats, check, self._store_failed)
+        self.node = Node(world, clock, store, pool, self.stats, check, self._store_health)
         return self.node
 
     def end_epoch(self) -> None:
@@ -110,6 +110,9 @@ class Tenure:
         except TimeoutError:
             log.error("shutdown cut short", reason="sessions could not be stopped and stored")
 
+    async def linger(self) -> None:
+        """Stopping with no node, there is nothing to wait for."""
+
     async def let_go(self) -> None:
         """Free the addresses and the store for whoever comes next."""
         store, self.store = self.store, None
@@ -119,12 +122,15 @@ class Tenure:
             if store:
                 await store.close()
 
-    def _store_failed(self, reason: str) -> None:
-        log.error("store failed", reason=reason)
+    def _store_health(self, error: str | None) -> None:
+        if error:
+            log.error("store failed", reason=error)
+        else:
+            log.info("store recovered")
         serving = self.node and self.node.world.drain_until is None
         self.end_epoch()
         if serving:
-            self.begin_epoch(reason)
+            self.begin_epoch(error)
 
     def _displaced(self) -> None:
         """Nobody new can reach this supervisor, so its clients must go to the one that they can."""
@@ -143,6 +149,8 @@ class Tenure:
                     await self.listeners.close()
                 log.info("shutting down")
                 await self.drain(node)
+            else:
+                await self.linger()
         finally:
             await self._tear_down()
 

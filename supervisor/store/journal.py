@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from remoor._log import log
 from remoor.actors.effects import Effect
 from remoor.actors.runtime import Actor
 from remoor.actors.storage import Failed, Found, Query, Write
@@ -41,16 +40,14 @@ class Journal:
         store: Store,
         world: World,
         release: Callable[[Actor, Sequence[Effect]], None],
-        on_broken: Callable[[str], None],
-        on_recovered: Callable[[], None],
+        on_health: Callable[[str | None], None],
     ) -> None:
         self.held: dict[Actor, _Batch] = {}
         """For each actor with uncommitted writes, the last batch that has one."""
         self._store = store
         self._world = world
         self._release = release
-        self._on_broken = on_broken
-        self._on_recovered = on_recovered
+        self._on_health = on_health
         self._loop = asyncio.get_running_loop()
         self._next = _Batch()
         self._queries: list[tuple[Actor, Query]] = []
@@ -70,6 +67,10 @@ class Journal:
         if batch := self.held.get(actor):
             batch.steps.append((actor, effects))
         return batch is not None
+
+    @property
+    def idle(self) -> bool:
+        return not self._busy
 
     def ask(self, actor: Actor, query: Query) -> None:
         self._queries.append((actor, query))
@@ -107,7 +108,7 @@ class Journal:
             elif self._world.store_error:
                 self._keep(batch)
             else:
-                self._on_broken(error)
+                self._on_health(error)
                 return
             for (actor, _), answer in zip(queries, answers, strict=True):
                 actor.tell(answer)
@@ -121,9 +122,7 @@ class Journal:
                 del self.held[actor]
             self._release(actor, effects)
         if probed:
-            log.info("store recovered")
-            self._world.store_error = None
-            self._on_recovered()
+            self._on_health(None)
 
     def _keep(self, batch: _Batch) -> None:
         """No new work is taken while the store fails, so these writes can wait for it."""

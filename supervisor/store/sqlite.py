@@ -15,6 +15,14 @@ from remoor.supervisor.store.schema import FORMAT, TABLES
 APPLICATION_ID = int.from_bytes(b"rmor")
 WAL_BYTES = 16 * 1024 * 1024
 """What the write-ahead log is cut back to after a burst."""
+NOT_THE_FILES_FAULT = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+)
+"""Even a read needs room and permission. Nobody should restore a backup for want of those."""
 
 
 class Sqlite:
@@ -47,14 +55,16 @@ def connect(path: str, fsync: bool) -> tuple[str, Database]:
         if not os.path.exists(path):
             _create(path)
         id = check(path)
-        os.chmod(path, 0o600)
+        for file in (path, f"{path}-wal", f"{path}-shm"):
+            with suppress(FileNotFoundError):
+                os.chmod(file, 0o600)
         connection = sqlite3.connect(path, isolation_level=None, cached_statements=512)
         connection.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
         connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
         connection.execute("PRAGMA journal_mode = WAL")
         return id, Database(Sqlite(connection))
     except (OSError, sqlite3.Error) as exc:
-        raise RemoorError("unavailable", f"cannot open the store {path}: {exc}") from None
+        raise _cannot_open(path, exc) from None
 
 
 def check(path: str) -> str:
@@ -65,20 +75,22 @@ def check(path: str) -> str:
         raise _refusal(path, "is empty; restore a backup, or delete it to start afresh")
     try:
         with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as reader:
-            if reader.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-                raise _refusal(path, "is a database of another program")
-            if (found := reader.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise _refusal(path, f"has the newer format {found}, not {FORMAT}; upgrade remoor")
             ragged = os.path.getsize(path) % reader.execute("PRAGMA page_size").fetchone()[0]
             wal = Path(f"{path}-wal")  # It has what a checkpoint that was cut short did not write.
             if ragged and not (wal.exists() and wal.stat().st_size):
                 raise sqlite3.DatabaseError("it ends in the middle of a page")
+            if reader.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+                raise _refusal(path, "is a database of another program")
+            if (found := reader.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                raise _refusal(path, f"has the newer format {found}, not {FORMAT}; upgrade remoor")
             for table in ("sessions", "events", "parts", "memos", "names", "calls"):
                 reader.execute(f"SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT 1").fetchall()
             ((id,),) = reader.execute("SELECT value FROM meta WHERE name = 'id'").fetchall()
             return str(id)
     except (sqlite3.DatabaseError, ValueError) as exc:
-        raise _refusal(path, f"is damaged or unreadable ({exc}); restore a backup") from None
+        if getattr(exc, "sqlite_errorcode", 0) & 0xFF in NOT_THE_FILES_FAULT:
+            raise _cannot_open(path, exc) from None
+        raise _refusal(path, f"is damaged ({exc}); restore a backup") from None
 
 
 def initialise(connection: sqlite3.Connection, id: str) -> None:
@@ -105,3 +117,8 @@ def _create(path: str) -> None:
 
 def _refusal(path: str, problem: str) -> RemoorError:
     return RemoorError("invalid", f"the store {path} {problem}")
+
+
+def _cannot_open(path: str, cause: Exception) -> RemoorError:
+    why = f"cannot open the store {path} ({cause}); check the disk's free space, and permissions"
+    return RemoorError("unavailable", why)
