@@ -2,10 +2,10 @@
 
 from remoor.actors.effects import Kill, Launch, Reclaim
 from remoor.actors.messages import Blame, Evacuate, Lost
-from remoor.actors.session import log, readers, turns
+from remoor.actors.session import log, memos, readers, turns
 from remoor.actors.session.phases import AGENT
 from remoor.actors.session.record import STATE
-from remoor.actors.session.state import Agent, Session
+from remoor.actors.session.state import Agent, Memo, Session
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.policy import KIB, bound
 from remoor.protocol.values import NONE
@@ -121,7 +121,9 @@ def failed_to_start(s: Session, why: str, blame: Blame = "certain") -> None:
     error = f"the agent could not start: {why}"
     if (switch := s.switching) and switch.agent == s.agent.id:
         del s.switches[0]
-        s.refuse(switch.asker, RemoorError("failed", f"{error}; the config is unchanged"))
+        error += "; the config is unchanged"
+        memos.remember(s, memos.of_call(switch.call), Memo(error.encode()))
+        s.refuse(switch.asker, RemoorError("failed", error))
         return
     _charge(s, blame)
     if s.turn:

@@ -77,7 +77,9 @@ def _begin(s: Session, now: float) -> None:
 def _receive(s: Session, message: object) -> None:
     if s.phase == "loading" and not s.asking and type(message) in LOADS:
         arrival.load(s, message)
-    if s.phase in ("loading", "creating") and type(message) in NEED_A_SESSION:
+    # One that is being created adopts nobody: it might be waiting for its own child, or itself.
+    unborn = s.phase == "creating" and not isinstance(message, m.Adopt)
+    if (s.phase == "loading" or unborn) and type(message) in NEED_A_SESSION:
         s.waiting.append(message)
     else:
         HANDLERS[type(message)](s, message)

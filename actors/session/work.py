@@ -12,7 +12,9 @@ MAX_SWITCHES = 64
 
 def reconfigure(s: Session, binding: Binding, asker: From, m: Reconfigure) -> None:
     call = call_of(asker)
-    if memos.of_call(call) in s.memos:
+    if memo := s.memos.get(memos.of_call(call)):
+        if memo.data:
+            raise RemoorError("failed", memo.data.decode())
         s.done(asker)
     elif retried := next((switch for switch in s.switches if switch.call == call), None):
         retried.asker = asker
