@@ -21,7 +21,7 @@ SCRIPTED = "tests.support.agents:Scripted"
 class Launcher:
     """Our end of `launcher.py`. `prefix` is a command to run it under."""
 
-    def __init__(self, prefix=()):
+    def __init__(self, prefix=(), **extra_variables):
         variables = {k: v for k, v in environment().items() if not k.startswith("REMOOR_")}
         variables.pop("NOTIFY_SOCKET", None)
         self._process = subprocess.Popen(
@@ -29,7 +29,7 @@ class Launcher:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=variables,
+            env=variables | extra_variables,
             start_new_session=True,
         )
         self.pid = self._process.pid

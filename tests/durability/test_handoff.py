@@ -1,0 +1,237 @@
+"""`remoor serve --handoff`: new code takes over, and nobody's call fails."""
+
+import asyncio
+import contextlib
+import fcntl
+import signal
+import socket
+
+import pytest
+
+import remoor
+from remoor.supervisor import handoff
+from tests.durability.agents import halves, tally
+from tests.support.agents import Scripted, script
+from tests.support.checks import collect, logged, raises, run
+from tests.support.processes import descendants
+from tests.support.waiting import PATIENCE, until
+
+RELEASE = """
+from tests.support.agents import Scripted
+
+class Agent(Scripted):
+    async def turn(self, turn):
+        return [{version!r}, await super().turn(turn)]
+"""
+
+
+def install(site, version):
+    """Versions differ in length, or Python could take the old one's bytecode for current."""
+    (site.folder / "app.py").write_text(RELEASE.format(version=version))
+
+
+@contextlib.asynccontextmanager
+async def traffic(client):
+    """Makes calls of several kinds without a pause, and fails if one fails or acts twice."""
+    going = True
+
+    async def call():
+        session, count = await client.open("traffic"), 0
+        while going:
+            count += 1
+            result = await run(session, script(tally))
+            assert count == (result[1] if isinstance(result, list) else result)
+            await session.report(count=count)
+            await (await client.open(name=f"tab-{count}", role="caller")).close()
+            await asyncio.sleep(0.01)
+
+    calling = asyncio.create_task(call())
+    try:
+        yield
+    finally:
+        going = False
+        await calling
+
+
+@contextlib.asynccontextmanager
+async def unharmed(site, gate):
+    """Whatever happens inside, a running turn and other calls go on."""
+    async with site.connect() as client, traffic(client):
+        turn = await (await client.open("chat")).submit(script(halves(gate)))
+        await gate.reached()
+        yield
+        gate.open()
+        assert await collect(turn.outputs()) == list(range(20))
+
+
+@pytest.mark.parametrize("workers", [0, 1, "per-session"])
+async def test_running_turns_finish_on_the_old_code_and_later_ones_run_the_new(site, gate, workers):
+    async def ask(turn):
+        return await turn.ask("proceed?")
+
+    install(site, "old")
+    old = await site.serve("app:Agent", workers=workers)
+    async with site.connect() as client, traffic(client):
+        busy, asking = await client.open("busy", on_disconnect="close"), await client.open("asking")
+        running = await busy.submit(script(halves(gate)))
+        queued = await busy.submit("queued")
+        waiting = await asking.submit(script(ask))
+        question = await logged(asking, "question")
+        await gate.reached()
+
+        install(site, "newer")
+        old_processes = descendants(old.pid)
+        new = await site.serve("app:Agent", workers=workers, handoff=True)
+        assert await run(await client.open("fresh"), "hello") == ["newer", "hello"]
+        await asking.answer(question.data["id"], "yes")
+        gate.open()
+        assert await collect(running.outputs()) == list(range(20))
+        assert await running.result() == ["old", "done"]
+        assert await waiting.result() == ["old", "yes"]
+        assert await queued.result() == ["newer", "queued"]
+        assert await old.exited() == 0
+        await until(lambda: not old_processes & site.processes())
+    await new.stop()
+    assert not site.processes()
+
+
+async def test_a_turn_lives_through_several_handoffs(site, gate):
+    server = await site.serve()
+    async with unharmed(site, gate):
+        for _ in range(2):
+            successor = await site.serve(handoff=True)
+            assert await server.exited() == 0
+            server = successor
+
+
+async def test_ports_move_to_the_successor(site):
+    old = await site.serve(listen="tcp://127.0.0.1:0", token="secret", workers=0)
+    (address,) = old.addresses
+    async with remoor.connect(address, token="secret", timeout=PATIENCE) as client:
+        session = await client.open("chat")
+        await run(session, script(tally))
+        await site.serve(listen=address, token="secret", workers=0, handoff=True)
+        assert await run(session, script(tally)) == 2
+
+
+async def test_a_handoff_with_nobody_running_just_starts(site):
+    await site.serve(handoff=True, workers=0)
+    async with site.connect() as client:
+        assert await run(await client.open("chat"), "hello") == "hello"
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_a_successor_that_cannot_start_leaves_the_old_one_serving(site, gate, workers):
+    (site.folder / "broken.py").write_text("raise ImportError('a bad release')")
+    old = await site.serve(workers=workers)
+    async with unharmed(site, gate):
+        bad_agent = site.launch("broken:Agent", workers=workers, handoff=True)
+        assert await bad_agent.exited() == 1
+        assert "a bad release" in bad_agent.log
+        assert "handing over" not in old.log
+
+        with socket.create_server(("127.0.0.1", 0)) as busy:
+            port = f"tcp://127.0.0.1:{busy.getsockname()[1]}"
+            bad_port = site.launch(
+                listen=[site.address, port], token="secret", workers=workers, handoff=True
+            )
+            assert await bad_port.exited() == 1
+        assert port in bad_port.log
+    assert old.status is None
+    await old.stop()
+    assert not site.processes()
+
+
+HALTING = """
+import os, signal
+from tests.support.agents import Scripted
+from remoor.supervisor import {module} as target
+
+def halt(*arguments, **options):
+    os.kill(os.getpid(), signal.{signal})
+    return original(*arguments, **options)
+
+original, target.{function} = target.{function}, halt
+"""
+
+STAGES = {
+    "before it asks": ("handoff", "taking_over"),
+    "as it opens the store": ("store.sqlite", "connect"),
+    "as it binds": ("listening", "Listener.__init__"),
+    "after it has adopted the workers": ("node", "Node.__init__"),
+}
+
+
+def halting(site, stage, name):
+    """An agent whose import makes its supervisor signal itself at this stage of a handoff."""
+    module, function = STAGES[stage]
+    package, _, module = f"remoor.supervisor.{module}".rpartition(".")
+    text = HALTING.format(module=module, function=function, signal=name)
+    (site.folder / "halting.py").write_text(text.replace("remoor.supervisor", package))
+    return "halting:Scripted"
+
+
+@pytest.mark.parametrize("stage", STAGES)
+async def test_a_successor_that_is_killed_midway_leaves_the_old_one_serving(site, gate, stage):
+    old = await site.serve(workers=0)
+    async with unharmed(site, gate):
+        successor = site.launch(halting(site, stage, "SIGKILL"), workers=0, handoff=True)
+        assert await successor.exited() == -signal.SIGKILL
+    assert old.status is None
+    await site.serve(workers=0, handoff=True)
+    assert await old.exited() == 0
+
+
+async def test_of_two_successors_at_once_one_ends_up_serving(site, gate):
+    await site.serve(workers=1)
+    async with unharmed(site, gate):
+        for _ in range(2):
+            site.launch(workers=0, handoff=True)
+        await until(lambda: [server.status for server in site.servers].count(None) == 1)
+    assert site.servers[0].status == 0
+
+
+async def test_an_embedded_supervisor_hands_over_and_its_wait_returns(here, file, gate):
+    await here.start(file)
+    old = here.supervisor
+    async with here.connect() as client:
+        turn = await (await client.open("chat")).submit(script(halves(gate)))
+        await gate.reached()
+        async with remoor.Supervisor(
+            Scripted, listen=here.address, store=file, handoff=True
+        ) as new:
+            assert (old.ready, new.ready) == (False, True)
+            gate.open()
+            await asyncio.wait_for(old.wait(), PATIENCE)
+            await here.stop()
+            assert await collect(turn.outputs()) == list(range(20))
+            assert await run(await client.open("chat"), "hello") == "hello"
+
+
+async def test_an_old_host_that_leaves_after_a_handoff_lets_its_turns_finish(here, file, gate):
+    await here.start(file)
+    async with here.connect() as client:
+        turn = await (await client.open("chat")).submit(script(halves(gate)))
+        await gate.reached()
+        async with remoor.Supervisor(Scripted, listen=here.address, store=file, handoff=True):
+            leaving = asyncio.create_task(here.stop())
+            await client.sessions()
+            gate.open()
+            assert await collect(turn.outputs()) == list(range(20))
+            await leaving
+
+
+async def test_a_holder_of_the_lock_that_does_not_answer_is_not_pushed_aside(file, monkeypatch):
+    monkeypatch.setattr(handoff, "STEP_TIMEOUT", 0.1)
+    async with remoor.Supervisor(Scripted, store=file):
+        pass
+    with open(f"{file}-run/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with raises("unavailable", match="did not hand over"):
+            async with remoor.Supervisor(Scripted, store=file, handoff=True):
+                pass
+
+
+def test_a_handoff_needs_a_store():
+    with raises("invalid", match="SQLite"):
+        remoor.Supervisor(Scripted, handoff=True)
