@@ -1,0 +1,1 @@
+"""The public interface, tested from outside with real workers, sockets and clocks."""
