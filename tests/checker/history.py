@@ -20,6 +20,7 @@ HARMS = {
     "connection": "a client may lose its connection",
     "agents": "agents may die, and their turns be interrupted",
     "time": "messages may be late",
+    "restart": "the supervisor starts again from its store",
     "memory": "the supervisor is replaced by one with another store, or none",
     "session": "a session's own step raises",
 }

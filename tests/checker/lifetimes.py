@@ -15,7 +15,7 @@ def one_agent(e):
         for of_tenant in grouped(births, "tenant").values():
             for old, new in pairwise(of_tenant):
                 alive = stopped.get(old.agent, math.inf) > new.at
-                if alive and not e.harmed(old.at, new.at, "agents", "memory", "session"):
+                if alive and not e.harmed(old.at, new.at, "agents", "memory", "restart"):
                     yield f"agent {old.agent} had not stopped: {describe(new)}"
     running = {}
     for fact in e.facts:

@@ -1,0 +1,1 @@
+"""A deterministic simulator: the real actors, pool, workers, clients and SQL, on fake time."""

@@ -1,0 +1,40 @@
+"""What must be empty once every session has ended and every client has left."""
+
+
+def at_rest(system):
+    supervisor, loop = system.supervisor, system.loop
+    node, pool = supervisor.node, supervisor.pool
+    directory, seats = node.directory, node.directory.seats
+    workers = [keeper.worker for keeper in system.keepers.values() if keeper.worker]
+    tables = {
+        "session actors": [key for keys in directory.sessions.values() for key in keys],
+        "tenants": directory.sessions,
+        "seats": [*seats.taken, *seats.evictable, *seats.heirs],
+        "seat count": seats.total,
+        "listings and queries": [*directory.listings, *directory.queries.values()],
+        "armed deadlines": [actor for actor in node.reaper.armed if actor is not directory],
+        "held effects": node.journal.held,
+        "bytes of log": node.world.log_size,
+        "connections": node.frontend.connections,
+        "agents in the pool": [*pool.agents, *(a for w in pool.workers.values() for a in w.seats)],
+        "retired workers": [name for name, worker in pool.workers.items() if not worker.open],
+        "stray workers": [name for name in system.keepers if name not in pool.workers],
+        "agents in workers": [agent for worker in workers for agent in worker.hosts],
+        "tunnels": [a for w in workers if w._tunnels for a in w._tunnels.mouths],
+        "clients' tables": [x for c in system.connections for x in (*c.replies, *c.handles)],
+        "tasks": [
+            name
+            for process in loop.processes
+            if not process.dead
+            for task in process.tasks
+            if (name := task.get_coro().__qualname__) not in ("Keeper._live", "Run._main")
+        ],
+        "timers": [
+            callback.__qualname__
+            for process in loop.processes
+            if not process.dead
+            for callback in loop.pending(process)
+            if not callback.__qualname__.startswith(("RunningClock.", "Reaper.", "Process."))
+        ],
+    }
+    return tables | (system.disk.rows() if system.disk else {"names": supervisor.store.names})

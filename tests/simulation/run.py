@@ -1,0 +1,101 @@
+"""Running one scenario to its end, and judging it."""
+
+import asyncio
+import gc
+import hashlib
+import random
+import traceback
+
+from tests.checker import Terms, Violation, Workload, check
+from tests.checker.agent import WEDGE_SECONDS
+from tests.simulation import leftovers, probes
+from tests.simulation.faults import FAULTS
+from tests.simulation.loop import Loop, Stuck
+from tests.simulation.network import Timing
+from tests.simulation.system import System
+
+MOST_HOPS = 40
+"""Messages and commits, one after another, that any single call should take."""
+
+
+class Run:
+    """Make it inside `probes.installed()`. `drive(run)` takes the place of the scenario's plan."""
+
+    def __init__(self, scenario, timing=Timing):
+        self.scenario = scenario
+        self.loop = Loop()
+        self.chance = random.Random(scenario.seed)
+        self.timing = timing(self.loop, self.chance, scenario.latency)
+        setting = {"durable": scenario.durable, "workers": scenario.workers, "seed": scenario.seed}
+        self.system = System(self.loop, self.timing, scenario.policy, **setting)
+        self.history = self.system.history
+        self.workload = Workload(self.history, self.system.connect)
+        self.violations = []
+
+    def finish(self, drive=None):
+        probes.complaints.clear()
+        self.loop.pick = self._pick if self.scenario.shuffled else None
+        try:
+            self.loop.run(self._main(drive or Run._play))
+        except Stuck as stuck:
+            self.loop.errors.append(stuck)
+        terms = Terms(self.system.policy, self.scenario.durable, self._slack)
+        self.violations = [*self._errors(), *check(self.history, terms)]
+        return self
+
+    def digest(self):
+        trace = [tuple(vars(fact).values()) for fact in self.history.facts]
+        return hashlib.blake2b(repr(trace).encode(), digest_size=16).digest()
+
+    async def strike(self, fault):
+        act = FAULTS[fault.name]
+        await asyncio.sleep(fault.at)
+        self.history.fault(fault.name, *act.harms, lasts=fault.seconds)
+        if await act(self.system, fault.target, fault.seconds) is not False:
+            probes.hits["fault", fault.name] += 1
+
+    @property
+    def _slack(self):
+        return 0.01 + self.scenario.latency * MOST_HOPS
+
+    async def _play(self):
+        faults = map(self.strike, self.scenario.faults)
+        await asyncio.gather(self.workload.play(self.scenario.steps), *faults)
+
+    async def _main(self, drive):
+        self.system.start()
+        try:
+            await drive(self)
+            await self.workload.settle(patience=300, poll=1.5)
+            await self._count_leftovers()
+        finally:
+            self.history.record = lambda *args, **fields: None  # Unwinding is not history.
+            self._complaints = list(probes.complaints)
+
+    async def _count_leftovers(self):
+        """A lost connection, a parked worker or a wedged task may take a while to be seen off."""
+        for pause in (self._slack, 2, WEDGE_SECONDS, 30):
+            await asyncio.sleep(pause)
+            if not any((counts := leftovers.at_rest(self.system)).values()):
+                break
+        self.history.record("leftovers", counts={k: v for k, v in counts.items() if v})
+
+    def _pick(self, dispatcher):
+        ready, draw = dispatcher.ready, self.chance.random
+        while ready:
+            ready.rotate(int(draw() * len(ready)))
+            ready.popleft().work(1 if draw() < 0.6 else 8)
+            if draw() < 0.4:
+                return
+
+    def _errors(self):
+        for error in self.loop.errors:
+            text = "".join(traceback.format_exception(error))
+            yield Violation("no internal error", type(error).__name__, text)
+        for complaint in self._complaints:
+            yield Violation("no internal error", complaint.splitlines()[-1][:40], complaint)
+
+
+def simulate(scenario):
+    gc.collect(1)  # What earlier runs left, while no loop is running.
+    return Run(scenario).finish()
