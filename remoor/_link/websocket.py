@@ -9,9 +9,12 @@ import ssl
 from functools import cache
 from typing import cast
 
+import msgspec
+
 from remoor._link.channel import Channel, Receiver
 from remoor.protocol.address import Address
 from remoor.protocol.errors import RemoorError, missing_extra
+from remoor.protocol.link import Bye
 
 try:
     from websockets.client import ClientProtocol
@@ -25,6 +28,12 @@ except ImportError:
 ROUTE = "/v1/ws"
 DIAL_SECONDS = 10
 LINGER_SECONDS = 1
+
+MESSAGE_TOO_BIG = 1009
+_TOO_BIG = msgspec.msgpack.encode(
+    [Bye("too_large", "a message is over the WebSocket server's size limit; raise that limit")]
+)
+"""That close code, as the link understands it. A plain loss would have the message sent again."""
 
 
 async def dial(address: Address, token: str | None) -> Channel:
@@ -127,6 +136,8 @@ class _WebSocketChannel(Channel, asyncio.Protocol):
                         self._receiver.frame(frame)
         if protocol.close_expected():
             self._hang_up()
+        if self._receiver and protocol.close_rcvd and protocol.close_rcvd.code == MESSAGE_TOO_BIG:
+            self._receiver.frame(_TOO_BIG)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None

@@ -49,7 +49,11 @@ class Access:
             server = request.scope.get("server") or ("",)
             allowed = _is_local(name) or not _is_local(server[0])
         if not allowed:
-            raise RemoorError("forbidden", f"the Host {name!r:.80} is not served; see hosts=")
+            raise RemoorError(
+                "forbidden",
+                f"the Host {name!r:.80} is not served; list it in the app's hosts=, or have the"
+                " proxy set X-Forwarded-Host",
+            )
 
     def check_origin(self, request: HTTPConnection) -> None:
         """Refuse what another site's page made a browser send. Programs send neither header."""
@@ -63,7 +67,9 @@ class Access:
             ours = (headers.get("host"), headers.get("x-forwarded-host"))
             allowed = origin is None or origin.partition("://")[2] in ours
         if not allowed:
-            raise RemoorError("forbidden", "a request from another origin is refused; see origins=")
+            raise RemoorError(
+                "forbidden", "this origin may not call; list it in the app's origins="
+            )
 
     async def grant(self, request: HTTPConnection) -> Grant:
         if self._auth:

@@ -55,7 +55,7 @@ async def stream_events(call: Call, query: Following) -> Response:
         raise
     # The first id fixes where a reconnect goes on from, even if no event came before it.
     after = after or (await call.client.inspect(call.key)).cursor
-    events = session.events(after, follow=query.follow)
+    events = session.events(after, follow=query.follow and call.request.method != "HEAD")
     return _EventStream(events, after, query.until, call.policy.client_timeout)
 
 

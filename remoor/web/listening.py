@@ -38,7 +38,8 @@ class HttpListener:
 
     @classmethod
     async def start(cls, supervisor: "Supervisor", address: Address) -> "HttpListener":
-        web, state = app(supervisor), ServerState()
+        # A server meant for the network has names that it cannot know, and only tokens open it.
+        web, state = app(supervisor, hosts=None if address.loopback else ["*"]), ServerState()
         config = Config(
             Router([Mount(address.path, web)]) if address.path else web,
             log_config=None,

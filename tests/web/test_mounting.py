@@ -117,6 +117,17 @@ async def test_the_app_is_ready_only_while_its_supervisor_runs():
         assert await statuses() == [200, 503, 503]
 
 
+async def test_a_message_over_the_hosts_own_limit_is_refused_and_not_sent_for_ever():
+    async with (
+        hosting(host_app(), ws_max_size=1000) as host,
+        remoor.connect(as_ws(host) + "/agent", token=TOKEN) as client,
+    ):
+        session = await client.open("chat")
+        with pytest.raises(remoor.RemoorError, match="too_large"):
+            await session.submit("x" * 2000)
+        assert await (await session.submit("small")).result() == "small"
+
+
 async def test_wss_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"

@@ -61,6 +61,13 @@ async def test_a_stream_that_drops_before_its_first_event_knows_where_to_resume(
     assert [e["data"] async for e in events(response)] == [{"input": "meanwhile"}, "meanwhile"]
 
 
+async def test_a_cursor_from_a_forgotten_log_gives_a_gap_and_goes_on(http, client):
+    async with http.stream("GET", EVENTS, headers={"last-event-id": "0" * 16 + ".7"}) as response:
+        await (await client.open("chat", create=False)).submit("hello")
+        stream = events(response)
+        assert [(await anext(stream))["kind"] for _ in "12"] == ["gap", "turn_started"]
+
+
 async def test_a_closed_session_is_not_brought_back_by_a_reconnect(http, client):
     async with http.stream("GET", EVENTS) as response:
         await (await client.open("chat")).close()

@@ -6,6 +6,7 @@ import { SessionView } from "./session.js";
 import { $, setState, stamped, toast } from "./show.js";
 
 const REFRESH_MS = 1000;
+const LONGEST_REST_MS = 30_000;
 const TICK_MS = 250;
 /** A refresh is followed by a rest this many times as long, so a long list cannot hog anyone. */
 const REST_FACTOR = 10;
@@ -58,10 +59,11 @@ async function repeat(refresh) {
   while (client.status !== "closed") {
     const began = performance.now();
     if (!document.hidden && client.status === "connected") await refresh().catch(unlessPassing);
-    const rested = performance.now() + (performance.now() - began) * REST_FACTOR;
-    // Time spent on a connection that was being lost says nothing about the list's length.
+    const rest = Math.min((performance.now() - began) * REST_FACTOR, LONGEST_REST_MS);
+    const rested = performance.now() + rest;
+    // A lost connection cuts the rest short: much may have changed.
     do await sleep(REFRESH_MS);
-    while (performance.now() < Math.min(rested, began + 30_000) && client.status === "connected");
+    while (performance.now() < rested && client.status === "connected");
   }
 }
 
@@ -70,8 +72,8 @@ function unlessPassing(error) {
 }
 
 async function listAll() {
-  const since = performance.now();
-  list.replace((await client.sessions()).map(stamped), since);
+  const onPage = (infos) => list.update(infos.map((info) => [info.key, stamped(info)]));
+  list.keep((await client.sessions({ onPage })).map((info) => info.key));
 }
 
 /** Refreshes a few sessions. The requests travel as one frame. */

@@ -31,13 +31,10 @@ export class SessionList {
     return [...this.#rows.keys()];
   }
 
-  /** Takes a whole listing. Where a session was looked at since `since`, that look is newer. */
-  replace(infos, since) {
-    const newest = (info) => {
-      const known = this.#infos.get(info.key);
-      return known?.seen > since ? known : info;
-    };
-    this.#infos = new Map(infos.map((info) => [info.key, newest(info)]));
+  /** After a whole listing: keeps only these sessions, in this order. */
+  keep(keys) {
+    const known = this.#infos;
+    this.#infos = new Map(keys.filter((key) => known.has(key)).map((key) => [key, known.get(key)]));
     this.#sift();
   }
 
@@ -109,8 +106,9 @@ export class SessionList {
 
   #makeRow(key) {
     const name = element("span", "name clip", element("bdi"), element("small"));
-    const rest = ["state", "why clip", "due"].map((className) => element("span", className));
-    const row = element("div", "row", name, ...rest);
+    const above = element("div", "", name, element("span", "state"));
+    const below = element("div", "", element("span", "why clip"), element("span", "due"));
+    const row = element("div", "row", above, below);
     row.role = "option";
     row.style.height = `${ROW_PX - 2}px`;
     row.onclick = () => this.#onSelect(key);
@@ -118,7 +116,7 @@ export class SessionList {
   }
 
   #fill(row, info, position) {
-    const [name, state, why, due] = row.children;
+    const [name, state, why, due] = row.querySelectorAll("span");
     const title = titleOf(info);
     row.id = `row-${position}`;
     row.style.top = `${position * ROW_PX}px`;
@@ -130,7 +128,9 @@ export class SessionList {
     setText(name.firstChild, title);
     setText(name.lastChild, title === info.key ? "" : info.key);
     setState(state, stateOf(info));
-    setText(why, `${count(info.owners, "owner")} · ${info.why.replace(/;[^;]*$/, "")}`);
+    // The sentence goes on to say what is due, and when. Here the countdown does.
+    const reason = info.why.replace(/;[^;]*$/, "");
+    setText(why, info.owners ? `${count(info.owners, "owner")} · ${reason}` : reason);
     setCountdown(due, info);
   }
 }

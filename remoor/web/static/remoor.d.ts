@@ -34,7 +34,8 @@ export interface Client {
   readonly tenant: string;
   /** Attach to a session, creating it if need be. With no key and no name, a key is made up. */
   open(key?: string | null, options?: OpenOptions): Promise<Session>;
-  sessions(): Promise<SessionInfo[]>;
+  /** In order of key. A long list comes in pages, and `onPage` gets each as it arrives. */
+  sessions(options?: { onPage?(infos: SessionInfo[]): void }): Promise<SessionInfo[]>;
   inspect(key: string): Promise<SessionInfo>;
   bind(name: string, key: string, options?: { expect?: string }): Promise<void>;
   unbind(name: string, options?: { expect?: string }): Promise<void>;

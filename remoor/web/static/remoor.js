@@ -7,14 +7,18 @@ const VERSION = 1;
 const RETRYABLE = ["busy", "children_attached", "capacity", "unavailable"];
 /** Requests that mean the same to a supervisor with another store. No other is sent to one. */
 const REPEATABLE = ["list", "inspect", "report", "hold", "close"];
+/** A connection that ends with one of these ends for what was sent, so that is not sent again. */
+const OUR_FAULT = ["invalid", "too_large"];
 const TURN_CODES = ["failed", "cancelled", "timed_out", "interrupted"];
 const DIAL_MS = 10_000;
+const PROBE_MS = 2000;
 const BACKOFF_MS = [50, 2000];
 const SILENT_TICKS = 4;
 const FRAME_WEIGHT = 256;
 const ENTRY_WEIGHT = 128;
 const WINDOW = 256 * 1024;
 const MAX_NESTING = 128;
+const MESSAGE_TOO_BIG = 1009;
 const FACTS_PARENT = 5;
 const PROGRESS_MS = 1000;
 
@@ -85,11 +89,13 @@ class Client {
     return new Session(handle);
   }
 
-  async sessions() {
+  async sessions({ onPage } = {}) {
     const all = [];
     for (let more = true, infos; more;) {
       [infos, more] = await this.#line.call("list", [all.at(-1)?.key ?? ""]);
-      all.push(...infos.map(toInfo));
+      const page = infos.map(toInfo);
+      onPage?.(page);
+      all.push(...page);
     }
     return all;
   }
@@ -304,7 +310,7 @@ class Handle {
       try {
         return await this.#open(wire, this.line.nextId(), false, [...fields, this.stamp, resume]);
       } catch (failure) {
-        if (failure === LOST) return;
+        if (failure === LOST || !wire.isOpen) return;
         if (!failure.retryable) return this.end(failure);
         if (facts && Date.now() > patience) facts[FACTS_PARENT] = null; // Nobody brought it back.
         await this.line.backOff(tries);
@@ -423,9 +429,11 @@ class Line {
   #id = 0;
   #waiters = new Set();
   #dialling = null;
+  #probe = () => this.#dialling.probe();
 
   constructor(url, { token = null, timeout = 10, reconnect = null, onStatus } = {}) {
     Object.assign(this, { url, timeout, reconnect, onStatus });
+    for (const change of ["online", "offline"]) globalThis.addEventListener?.(change, this.#probe);
     this.#run(["hello", VERSION, newId(), token || null]).catch((failure) => this.end(failure));
   }
 
@@ -498,6 +506,9 @@ class Line {
   end(why, expected = false) {
     if (this.ended) return;
     this.ended = why;
+    for (const change of ["online", "offline"]) {
+      globalThis.removeEventListener?.(change, this.#probe);
+    }
     this.#dialling?.close(why);
     this.#report("closed", expected ? undefined : why);
   }
@@ -510,7 +521,7 @@ class Line {
       const why = await this.#dialling.closed;
       const wasUp = this.wire !== null;
       this.wire = null;
-      if (this.ended || !why.retryable) throw why;
+      if (this.ended || !(why.retryable || wasUp)) throw why;
       if (wasUp) {
         lostAt = Date.now();
         if (lostAt - began > BACKOFF_MS[1]) tries = 0;
@@ -564,8 +575,15 @@ class Wire {
       binaryType: "arraybuffer",
       onopen: () => this.send(hello),
       onmessage: ({ data }) => this.#frame(new Uint8Array(data)),
-      onclose: () => this.#lose("closed the connection"),
+      onclose: ({ code }) => {
+        if (code !== MESSAGE_TOO_BIG) this.#lose("closed the connection");
+        else this.close(error("too_large", "a message is over the WebSocket server's size limit"));
+      },
     });
+  }
+
+  get isOpen() {
+    return this.#socket !== null;
   }
 
   /** What is sent in one task travels as one frame, unless that would be large. */
@@ -596,7 +614,7 @@ class Wire {
     const take = (fields) => (waiting.push(fields), wake());
     const fail = (why) => ((failure = why), wake());
     const abort = () => fail(signal.reason);
-    this.#listeners.set(id, { handle, take, fail });
+    this.#listeners.set(id, { handle, take, fail, reads: true });
     signal?.addEventListener("abort", abort);
     if (signal?.aborted) abort();
     return {
@@ -607,6 +625,14 @@ class Wire {
       },
       close: () => (signal?.removeEventListener("abort", abort), this.#listeners.delete(id)),
     };
+  }
+
+  /** A change of network may kill a socket without closing it. This finds out quickly. */
+  probe() {
+    if (!this.#socket) return;
+    const received = this.#received;
+    if (received) this.send(["ping"]);
+    setTimeout(() => received === this.#received && this.#lose("did not answer"), PROBE_MS);
   }
 
   abandon(handle, why) {
@@ -621,7 +647,8 @@ class Wire {
     Object.assign(this.#socket, { onopen: null, onmessage: null, onclose: null }).close();
     this.#socket = null;
     this.#settle(why);
-    for (const id of this.#listeners.keys()) this.#fail(id, LOST);
+    const failure = OUR_FAULT.includes(why.code) ? why : LOST;
+    for (const [id, { reads }] of this.#listeners) this.#fail(id, reads ? LOST : failure);
   }
 
   #fail(id, why) {

@@ -7,6 +7,8 @@ import { choicesOf, questionText, stateOf, titleOf, toast } from "./show.js";
 import { Transcript } from "./transcript.js";
 
 const HISTORY_EVENTS = 20_000;
+/** What was typed and not sent, by key. */
+const drafts = new Map();
 
 export class SessionView {
   #client;
@@ -25,7 +27,8 @@ export class SessionView {
     this.#onChange = onChange;
     $("questions").replaceChildren();
     $("facts").replaceChildren();
-    $("input").value = "";
+    $("input").value = drafts.get(key) ?? "";
+    drafts.delete(key);
     $("cancel").onclick = () => this.#act((session) => session.cancel());
     $("reload").onclick = () => this.#act((session) => session.reload());
     $("close").onclick = () => this.#close();
@@ -34,6 +37,7 @@ export class SessionView {
   }
 
   leave() {
+    if ($("input").value) drafts.set(this.key, $("input").value);
     this.#left.abort();
   }
 
@@ -125,7 +129,11 @@ export class SessionView {
   #close() {
     const dialog = $("confirm");
     dialog.returnValue = "";
-    dialog.onclose = () => dialog.returnValue && this.#act((session) => session.close());
+    dialog.onclose = () => {
+      if (!dialog.returnValue) return;
+      $("list").focus();
+      this.#act((session) => session.close());
+    };
     dialog.showModal();
   }
 
@@ -186,7 +194,7 @@ function factsOf(info) {
     Holds: listed(info.holds),
     Parent: info.parent,
     Children: listed(info.children),
-    Config: info.config,
+    Config: asText(info.config) === "{}" ? null : info.config,
     Report: Object.keys(report).length ? report : null,
   };
 }

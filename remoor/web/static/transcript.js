@@ -15,17 +15,17 @@ export class Transcript {
   #pieces = [];
   #chars = 0;
   #touched = new Set();
-  #pinned = true;
+  #top = 0;
 
   constructor() {
     const stream = $("stream");
-    let top = 0;
+    stream.classList.add("pinned");
     stream.replaceChildren();
     $("timeline").replaceChildren();
     stream.onscroll = () => {
-      if (stream.scrollHeight - stream.scrollTop - stream.clientHeight < 24) this.#pinned = true;
-      else if (stream.scrollTop < top) this.#pinned = false;
-      top = stream.scrollTop;
+      const atEnd = stream.scrollHeight - stream.scrollTop - stream.clientHeight < 24;
+      if (atEnd || stream.scrollTop < this.#top) stream.classList.toggle("pinned", atEnd);
+      this.#top = stream.scrollTop;
     };
   }
 
@@ -44,8 +44,12 @@ export class Transcript {
     this.#append(element("p", "notice", text));
   }
 
+  /** Keeps the end in view, unless the user has scrolled up. */
   follow() {
-    if (this.#pinned) $("stream").scrollTop = $("stream").scrollHeight;
+    const stream = $("stream");
+    if (!stream.classList.contains("pinned")) return;
+    stream.scrollTop = stream.scrollHeight;
+    this.#top = stream.scrollTop;
   }
 
   #advance(turn, kind, data, live) {

@@ -3,11 +3,13 @@
 import asyncio
 import re
 import sys
+from contextlib import AsyncExitStack
 
 import pytest
 from playwright.async_api import expect
 from starlette.responses import HTMLResponse
 
+import remoor.web
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
 from tests.web.agents import counted
@@ -105,6 +107,26 @@ async def test_every_call_does_what_its_python_twin_does(page, url, client):
     ]
 
 
+async def test_the_declarations_name_the_members_that_there_are(page, url):
+    await start(page, url)
+    members = await run(
+        page,
+        """
+        const names = (it) => [it, Object.getPrototypeOf(it)].flatMap(Object.getOwnPropertyNames);
+        return {
+            Client: names(client), Session: names(session), Turn: names(session.turn("t")),
+            SessionInfo: Object.keys(await client.inspect("chat")),
+        };
+        """,
+    )
+    declarations = (ROOT / "remoor/web/static/remoor.d.ts").read_text()
+    for name, found in members.items():
+        [body] = re.findall(rf"^export interface {name}\b(.*?)^}}", declarations, re.M | re.S)
+        declared = re.findall(r"^  (?:readonly )?(\w+)", body, re.M)
+        assert set(declared) == set(found) - {"constructor"}
+    assert members["SessionInfo"] == list(remoor.SessionInfo.__struct_fields__)
+
+
 async def test_bad_arguments_are_refused_and_cost_nothing_else(page, url):
     await start(page, url)
     codes = await run(
@@ -122,6 +144,15 @@ async def test_bad_arguments_are_refused_and_cost_nothing_else(page, url):
         """,
     )
     assert codes == [*["invalid"] * 9, "too_large", "too_large", "unauthorized", "fine"]
+
+
+async def test_a_message_over_the_hosts_own_limit_is_refused_and_not_sent_for_ever(
+    page, supervisor
+):
+    async with hosting(remoor.web.app(supervisor), ws_max_size=1000) as url:
+        await start(page, url)
+        assert await run(page, "return codeOf(session.submit('x'.repeat(2000)))") == "too_large"
+        assert await run(page, "return (await session.submit('small')).result()") == "small"
 
 
 async def test_a_submit_whose_reply_is_lost_runs_once_and_a_flood_survives_cuts(page, url, client):
@@ -201,24 +232,25 @@ async def test_a_moved_name_detaches_its_handle_but_not_an_accepted_turn(page, u
 
 async def test_a_stock_event_source_resumes_by_itself_until_the_session_closes(page, tmp_path):
     store = tmp_path / "store.db"
-    async with supervise(store=store, drain=30) as first, first.connect("acme") as client:
-        [url] = first.addresses
-        network = await Proxy(url).__aenter__()
-        await start(page, network.address, LISTEN)
-        turn = await (await client.open("chat")).submit(f"count {tmp_path}/enough")
-        await holds(page, "seen.length > 10")
-        network.cut()
-        (tmp_path / "enough").touch()
-        numbers = await turn.result()
-        await holds(page, f"seen.length >= {numbers}")
-    async with supervise(listen=url, store=store) as second, second.connect("acme") as client:
-        session = await client.open("chat")
-        await session.submit("and more")
-        await holds(page, f"seen.length > {numbers}")
-        await session.close()
-        await holds(page, "source.readyState === EventSource.CLOSED")
-        assert await client.sessions() == []
-    await network.__aexit__()
+    async with AsyncExitStack() as later:
+        async with supervise(store=store) as first, first.connect("acme") as client:
+            [url] = first.addresses
+            network = await later.enter_async_context(Proxy(url))
+            await start(page, network.address, LISTEN)
+            turn = await (await client.open("chat")).submit(f"count {tmp_path}/enough")
+            await holds(page, "seen.length > 10")
+            network.cut()
+            await anext((await client.open("chat")).events())
+            (tmp_path / "enough").touch()
+            numbers = await turn.result()
+            await holds(page, f"seen.length >= {numbers}")
+        async with supervise(listen=url, store=store) as second, second.connect("acme") as client:
+            session = await client.open("chat")
+            await session.submit("and more")
+            await holds(page, f"seen.length > {numbers}")
+            await session.close()
+            await holds(page, "source.readyState === EventSource.CLOSED")
+            assert await client.sessions() == []
     *outputs, closed = await page.evaluate("seen")
     assert "".join(event["data"] for event in outputs) == counted(numbers) + "and more"
     assert closed["kind"] == "closed"

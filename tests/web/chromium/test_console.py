@@ -165,14 +165,17 @@ async def test_ten_thousand_sessions_and_a_flood_make_a_small_page(page, url, cl
     for start in range(0, 10_000, 500):
         keys = (f"s{number:04}" for number in range(start, start + 500))
         *_, last = await asyncio.gather(*map(client.open, keys))
-    await (await last.submit("flood 25000 40")).result()
+    await (await last.submit("flood 21000 10")).result()
     await sign_in(page, url)
     await expect(page.locator("#kinds b").first).to_have_text(re.compile(r"10\D?000"))
     await page.keyboard.press("End")
     row = page.locator(".row[aria-selected=true]")
     await expect(row).to_be_in_viewport()
     await expect(row).to_contain_text(re.compile(r"s9999.*idle.*1 owner.*\dh \d\dm"))
-    await expect(page.locator(".output .text").last).to_contain_text("24999")
+    await expect(page.locator(".notice")).to_have_text(re.compile(r"1\D?002 earlier events"))
+    await last.submit("flood 2000 500")
+    await expect(page.locator(".note").last).to_have_text("Result: 2000")
+    await expect(page.locator(".note").last).to_be_in_viewport()
     assert await page.locator("*").count() < 600
     assert len(await page.locator("#stream").text_content()) < 310_000
     await page.keyboard.type("/s432")
