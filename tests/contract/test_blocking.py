@@ -23,6 +23,13 @@ def threaded(test):
     return on_a_thread
 
 
+async def test_every_object_has_the_members_of_its_async_twin():
+    for name in ("Supervisor", "Client", "Session", "Turn"):
+        wanted = {member for member in dir(getattr(remoor, name)) if member[0] != "_"}
+        wanted = {"close" if member == "aclose" else member for member in wanted}
+        assert wanted - set(dir(getattr(remoor.blocking, name))) == set(), name
+
+
 @threaded
 def test_a_whole_conversation_needs_no_await(workers):
     async def asks(turn):

@@ -178,7 +178,7 @@ async def test_a_blocked_worker_costs_its_neighbours_their_turn_but_not_their_bu
 
 
 async def test_a_worker_that_still_responds_lets_its_other_turns_finish_before_it_is_killed(gate):
-    policy = remoor.Policy(kill_after=1)
+    policy = remoor.Policy(kill_after=KILL_AFTER)
     async with (
         remoor.Supervisor(Scripted, workers=1, policy=policy) as server,
         server.connect() as client,

@@ -12,6 +12,7 @@ Every worker imports this module, so it must stay quick to import: no pytest her
 """
 
 import asyncio
+import contextlib
 import ctypes
 import json
 import os
@@ -128,9 +129,10 @@ async def swallow_cancellation(turn):
 
 
 async def _announce(turn):
-    """Emit the pid, and give the loop the passes that it needs to send it."""
-    await turn.emit(os.getpid())
-    await asyncio.sleep(0.01)
+    """Emit the pid. The save is a round trip, so the pid has left before the loop is blocked."""
+    with contextlib.suppress(asyncio.CancelledError):
+        await turn.emit(os.getpid())
+        await turn.session.save()
 
 
 class Gate:
