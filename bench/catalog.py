@@ -97,7 +97,12 @@ SCENARIOS = {
         "scale:idle",
         "100,000 idle sessions",
         ("remoor", "threads"),
-        {"kib_each": "KiB each", "new_threads": "new threads", "idle_cpu_percent": "% CPU"},
+        {
+            "kib_each": "KiB each",
+            "orphan_kib_each": "KiB each as orphans",
+            "new_threads": "new threads",
+            "idle_cpu_percent": "% CPU",
+        },
         (
             Target("kib_each", "at most", 4),
             Target("new_threads", "at most", 0),

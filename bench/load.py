@@ -114,7 +114,7 @@ async def _arrive(
             turn.add_done_callback(turns.discard)
         else:
             tally.outcomes["shed"] += 1
-        if tally.sent % 100 == 0:
+        if tally.sent % 10 == 0:
             await asyncio.sleep(0)  # When we are behind, the turns must still get to run.
     return turns
 

@@ -18,7 +18,7 @@ SMALL_ROUNDS = 5
 
 
 async def idle(trial: Trial) -> Sample:
-    """Each session has run a turn and is attached. Threads are also counted after it drops."""
+    """Each session has run a turn and is attached. Then its connection drops."""
     # A thread per orphan would run out of process ids long before 100,000.
     count = trial.size(5000 if trial.order.system == "threads" else 100_000)
     async with trial.system() as connect:
@@ -38,12 +38,13 @@ async def idle(trial: Trial) -> Sample:
         await until(lambda: _is_quiet(trial))
         with trial.measure() as orphaned:
             pass
-    before, after = empty.of("server"), attached.of("server")
+    before, after, alone = empty.of("server"), attached.of("server"), orphaned.of("server")
     return sample(
         attached,
         sessions=count,
         kib_each=(after.rss_mib - before.rss_mib) * 1024 / count,
-        new_threads=max(after.threads, orphaned.of("server").threads) - before.threads,
+        orphan_kib_each=(alone.rss_mib - before.rss_mib) * 1024 / count,
+        new_threads=max(after.threads, alone.threads) - before.threads,
         idle_cpu_percent=attached.cpu_s / attached.seconds * 100,
     )
 
