@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from tests.contract.rig import remote
-from tests.support.agents import WHO, script
+from tests.contract.rig import remote, shared_workers
+from tests.support.agents import WHO, forever, script
 from tests.support.checks import collect, data, history, raises, run
+from tests.support.waiting import PATIENCE, until
 
 
 async def named(rig, client=None, **options):
@@ -156,3 +157,29 @@ async def test_a_name_that_moves_mid_teardown_tells_the_caller_and_spares_the_ne
     assert data(await history(newcomer), "reloaded") == []
     old = await rig.until_info(lambda info: info.state == "idle", "old")
     assert "model" not in old.config, "a refusal means that nothing happened"
+
+
+@remote
+@shared_workers
+async def test_an_accepted_turn_can_be_cancelled_while_the_news_of_an_unbind_is_delayed(rig):
+    async def emits(turn):
+        await turn.emit(bytes(2 * 1024 * 1024))
+
+    client, proxy = await rig.proxied()
+    handle = await named(rig, client)
+    turn = await handle.submit(script(forever))
+    backlog = (await client.open("new")).events()
+    proxy.swallow_replies()
+    await run(await rig.open("new"), script(emits))
+    await rig.client.unbind("tab")
+    await rig.info("old")
+    sent = proxy.sent
+    cancelling = asyncio.create_task(turn.cancel())
+    await until(lambda: proxy.sent > sent)
+    await rig.info("old")
+    proxy.resume()
+    await cancelling
+    with raises("cancelled"):
+        async with asyncio.timeout(PATIENCE):
+            await turn.result()
+    await backlog.aclose()

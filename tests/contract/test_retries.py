@@ -6,6 +6,7 @@ Each test lets the call act, then changes the world so that acting again would s
 import asyncio
 import contextlib
 
+import pytest
 import pytest_asyncio
 
 from tests.contract.rig import KEY, remote
@@ -196,3 +197,16 @@ async def test_opening_a_new_name_creates_one_session(rig, unlucky):
         (key,) = await until(rig.keys)
     assert (opening.result().key, opening.result().created) == (key, True)
     assert await rig.keys() == [key]
+
+
+@pytest.mark.parametrize("change", ["rebind", "takeover"])
+async def test_a_submit_that_was_accepted_is_not_reported_as_refused(rig, unlucky, change):
+    """A refusal means that nothing happened, so its caller would submit again."""
+    watcher = await rig.open()
+    await rig.open("other")
+    await rig.client.bind("tab", KEY)
+    session = await unlucky.client.open(name="tab")
+    async with unlucky.loses_reply_to(session.submit("once")) as submitting:
+        await logged(watcher, "turn_ended")
+        await (rig.client.bind("tab", "other") if change == "rebind" else rig.open(takeover=True))
+    assert await submitting.result().result() == "once"
