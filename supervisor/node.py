@@ -112,5 +112,7 @@ class Node:
 
     def _note(self, actor: Actor, note: e.Note) -> None:
         self._stats.count(note)
-        if _logger.isEnabledFor(logging.INFO):
-            log.info(note.event, **note.fields)
+        routine = note.event == "turn started" or note.fields.get("status") == "completed"
+        level = logging.DEBUG if routine else logging.INFO
+        if _logger.isEnabledFor(level):
+            log.log(level, note.event, **note.fields)

@@ -50,7 +50,7 @@ class Reader:
         self._unread = self._owed = 0
         self._error: RemoorError | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self._iterated = self._announced = False
+        self._iterated = self._announced = self._insist = False
         self._values: Iterator[Any] = iter(())
         self._shown: tuple[object, int] = (None, 0)
 
@@ -136,6 +136,11 @@ class Reader:
             with suppress(RuntimeError):  # The loop has closed.
                 self.lane.connection.loop.call_soon_threadsafe(self.stop)
 
+    def insist(self) -> None:
+        """Its turn's result is awaited too, which must not be taken to mean that nobody reads."""
+        self._insist = True
+        self._announce()
+
     def show_progress(self) -> None:
         """A slow reader is not a stalled one, though it may take long to use up half a window."""
         position = (self._values, length_hint(self._values))
@@ -146,7 +151,15 @@ class Reader:
     def _begin(self) -> None:
         self._iterated = True
         self.lane.connection.iterating[self] = None
-        if self._runs:
+        self._announce()
+
+    def _announce(self) -> None:
+        """The supervisor waits only briefly for a reader that is not known to be iterated."""
+        if (
+            self._iterated
+            and not self._announced
+            and (self._insist or self._unread + self._owed >= WINDOW // 2)
+        ):
             self._credit()
 
     async def _next(self) -> Run | None:
@@ -186,8 +199,7 @@ class Reader:
         if reply.end:
             self._finish()
             return
-        if self._iterated and not self._announced:
-            self._credit()
+        self._announce()
         self._wake()
 
     def _finish(self) -> None:

@@ -46,6 +46,8 @@ class Turn:
         """The agent's result, or a `TurnError`. It needs no reader."""
         if not self._outcome():
             if self._waiting is None or self._waiting.done():
+                if self._latest:
+                    self._latest.insist()
                 # One request serves every waiter, and outlives one that is cancelled.
                 self._waiting = self._ask(c.Await, True).future
                 self._waiting.add_done_callback(asyncio.Future.exception)
@@ -96,5 +98,7 @@ class Turn:
             handle = self._handle
             reader = Reader(handle, (handle.incarnation, 0), turn=self.id, store=self._store)
             handle.add(reader)
+        if self._waiting:
+            reader.insist()
         self._latest = reader
         return reader

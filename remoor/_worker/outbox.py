@@ -29,9 +29,11 @@ class Uplink:
         self.clock = clock
         self.link: Link | None = None
         self.durable = False
+        self.own_loop = False
+        """The supervisor is not on this loop, so it can read while an agent blocks this one."""
         self.yield_at = 0.0
         self._gathering: list[Outbox] = []
-        self._busy = False
+        self._unread = False
 
     def connect(self, link: Link) -> None:
         self.link, link.on_ack = link, self._flush
@@ -44,16 +46,25 @@ class Uplink:
     def new_slice(self) -> None:
         self.yield_at = self.clock() + TIME_SLICE
 
+    def hurry(self) -> None:
+        """An agent is keeping the loop to itself, so the next pass may be a long way off."""
+        self.new_slice()
+        self._flush_if_read()
+
     def gather(self, outbox: "Outbox") -> None:
         self._gathering.append(outbox)
-        if not self._busy:
-            self._busy = True
-            self.home.loop.call_soon(self._flush)
+        if not self._unread and len(self._gathering) == 1:
+            # One pass later, so that a turn's last output and its end travel together.
+            self.home.loop.call_soon(self.home.loop.call_soon, self._flush_if_read)
+
+    def _flush_if_read(self) -> None:
+        if self._gathering and not self._unread:
+            self._flush()
 
     def _flush(self) -> None:
         gathering, self._gathering = self._gathering, []
-        self._busy = any([outbox.flush() for outbox in gathering])  # noqa: C419
-        if self._busy and self.link:
+        self._unread = any([outbox.flush() for outbox in gathering])  # noqa: C419
+        if self._unread and self.link:
             self.link.send(Ping())
             self.link.flush()
 
@@ -82,13 +93,11 @@ class Outbox:
         """Take one output, on the loop. True: the agent should `pause` now."""
         if self._run and (turn is not self._turn or self._run_bytes >= RUN_BYTES):
             self._seal()
-        if not self._run:
-            self._turn = turn
-            self.room -= ENTRY_WEIGHT
-            self._uplink.gather(self)
         self._run.append(data)
         self._run_bytes += len(data)
         self.room -= len(data)
+        if len(self._run) == 1:
+            self._begin_run(turn)
         return self.room <= 0 or self._uplink.clock() > self._uplink.yield_at
 
     def post(self, turn: str | None, data: bytes) -> bool:
@@ -107,7 +116,7 @@ class Outbox:
 
     async def pause(self, unless: Callable[[], bool] = bool) -> None:
         """Let the loop run, and wait for room."""
-        self._uplink.new_slice()
+        self._uplink.hurry()
         await asyncio.sleep(0)
         while self.room <= 0 and not unless():
             await self._change()
@@ -175,6 +184,16 @@ class Outbox:
             raise asyncio.CancelledError
         self._waiters.append(self._uplink.home.loop.create_future())
         await self._waiters[-1]
+
+    def _begin_run(self, turn: str | None) -> None:
+        first_of_turn, self._turn = turn is not self._turn, turn
+        self.room -= ENTRY_WEIGHT
+        link = self._uplink.link
+        # "Working on it" is often followed by a call that blocks the loop, so it leaves at once.
+        if first_of_turn and turn and self._uplink.own_loop and link and self.flush():
+            link.flush()
+        if self._run:
+            self._uplink.gather(self)
 
     def _collect(self) -> None:
         if self._posted:

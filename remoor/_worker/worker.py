@@ -43,6 +43,7 @@ class Worker:
         self._limit = 0
         self._home = Home()
         self._uplink = Uplink(self._home, clock)
+        self._uplink.own_loop = agent is None
         self._tunnels: Tunnels | None = None
         self._cleaning: set[asyncio.Task[None]] = set()
         self._patience: asyncio.TimerHandle | None = None
