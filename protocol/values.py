@@ -1,6 +1,5 @@
 """Users' values as MessagePack. They are packed once, and cross the supervisor as bytes."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -21,6 +20,8 @@ _decode = msgspec.msgpack.Decoder().decode
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 _top_level = msgspec.msgpack.Decoder(dict[Any, msgspec.Raw] | None).decode
 _NOT_A_CONTAINER = bytes(b for b in range(256) if not (0x80 <= b <= 0x9F or 0xDC <= b <= 0xDF))
+_SCAN_BYTES = 4096
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _UNREADABLE = (msgspec.DecodeError, RecursionError, ValueError, TypeError, OverflowError)
 
 
@@ -41,7 +42,7 @@ def pack(value: Any, limit: int = MAX_VALUE_BYTES) -> bytes:
         raise _too_long(size, limit)
     # Each level costs a byte, so a short value cannot be too deep.
     if size > MAX_NESTING and not isinstance(value, str | bytes):
-        _check_nesting(data)
+        _check_nesting(value, data)
     return data
 
 
@@ -96,21 +97,23 @@ def check_text(what: str, text: object) -> None:
         raise RemoorError("invalid", f"{what} has a lone surrogate; use valid Unicode") from None
 
 
-def _check_nesting(data: bytes) -> None:
-    if len(data.translate(None, _NOT_A_CONTAINER)) <= MAX_NESTING:
+def _check_nesting(value: Any, data: bytes) -> None:
+    # Counting the bytes that could open a container is quickest, unless there are many bytes.
+    if len(data) <= _SCAN_BYTES and len(data.translate(None, _NOT_A_CONTAINER)) <= MAX_NESTING:
         return
-    try:
-        level: Iterable[Any] = [_decode(data)]
-    except RecursionError:
-        raise _too_deep() from None
-    except _UNREADABLE as exc:
-        raise RemoorError("invalid", f"this value could not be decoded again: {exc}") from None
+    level = [value]
     for _ in range(MAX_NESTING + 1):
-        containers = [item for item in level if type(item) in (list, dict)]
+        plain = (_plain(item) for item in level if type(item) not in _SCALARS)
+        containers = [item for item in plain if type(item) in (list, dict)]
         if not containers:
             return
-        level = (v for c in containers for v in (c.values() if type(c) is dict else c))
+        level = [v for c in containers for v in (c.values() if type(c) is dict else c)]
     raise _too_deep()
+
+
+def _plain(item: Any) -> Any:
+    """A dataclass, a tuple or the like, as it will arrive."""
+    return item if type(item) in (list, dict) else unpack(_encode(item))
 
 
 def _too_deep() -> RemoorError:

@@ -4,11 +4,14 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, ParamSpec, Self
 
 import remoor
 from remoor._client.blocking import Client, Session, Turn, wait
 from remoor.protocol.grant import Grant
+
+if TYPE_CHECKING:
+    from remoor.supervisor.stats import Stats
 
 __all__ = ["Client", "Session", "Supervisor", "Turn", "connect"]
 
@@ -94,6 +97,12 @@ class Supervisor:
     def connect(self, tenant: str | Grant = "default") -> Client:
         loop = self._home.loop
         return Client(wait(loop, self._inner.connect(tenant).__aenter__()), loop)
+
+    def stats(self) -> "Stats":
+        async def on_the_loop() -> "Stats":
+            return self._inner.stats()
+
+        return wait(self._home.loop, on_the_loop())
 
     def wait(self) -> None:
         wait(self._home.loop, self._inner.wait())

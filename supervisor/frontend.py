@@ -113,14 +113,13 @@ class Connection:
             if (earlier := self.handles.get(message.handle, actor)) is not actor:
                 earlier.tell(Disconnected(self.peer, message.handle))
             self.handles[message.handle] = actor
-        elif kind is c.Moved:
+        elif kind is c.Moved or kind is c.Detached:
             self.handles.pop(message.handle, None)
-        elif kind is c.Detached:
-            self.handles.pop(message.handle, None)
-            if message.code == "not_found":  # It must not overtake the session's last events.
-                self._link.send_bulk(message)
-                return
-        self._link.send(message)
+        # The news that a handle has ended must not overtake its last events, nor be overtaken.
+        if kind in (c.Detached, c.Refused) and message.code == "not_found":
+            self._link.send_bulk(message)
+        else:
+            self._link.send(message)
 
     def close(self, client_gone: bool = False) -> None:
         self._link.close()
@@ -194,7 +193,7 @@ class Connection:
                 self._target(request).tell(From(self.peer, request))
             except RemoorError as exc:
                 if not isinstance(request, c.ONE_WAY):
-                    self._link.send(c.Refused(request.id, exc.code, exc.message))
+                    self.send(self._front.directory, c.Refused(request.id, exc.code, exc.message))
         elif not isinstance(request, Unknown):
             self._link.drop(RemoorError("invalid", "say hello only once"))
         elif request.id is not None:

@@ -60,6 +60,14 @@ class Session:
             await handle.call(call)
         except Replaced:
             return Turn(handle, turn, call.reached)
+        except RemoorError as refusal:
+            if not (call.retried and handle.error):
+                raise
+            # The handle was detached while the reply was lost, so the turn may well exist.
+            with suppress(RemoorError):
+                await (accepted := Turn(handle, turn, call.reached)).status()
+                return accepted
+            raise refusal from None
         except asyncio.CancelledError:
             if call.reader:
                 call.reader.stop()

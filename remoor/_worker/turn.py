@@ -91,13 +91,13 @@ class AgentTurn:
             return list(self._home.either(take())) if self._offers else []
         return [self._take() for _ in range(len(self._offers))]
 
-    def on_cancel(self, callback: Callable[[], object]) -> None:
+    def on_cancel(self, fn: Callable[[], object]) -> None:
         """Call this once the turn is asked to stop, or at once if it has been."""
-        self._home.soon(self._add_on_cancel, callback)
+        self._home.soon(self._add_on_cancel, fn)
 
-    def on_steer(self, callback: Callable[[Any], object]) -> None:
+    def on_steer(self, fn: Callable[[Any], object]) -> None:
         """Call this with each steered input, in order."""
-        self._on_steer = callback
+        self._on_steer = fn
         self._home.soon(self._pass_steers)
 
     def heartbeat(self) -> None:
