@@ -45,6 +45,8 @@ class Replaced extends RemoorError {
 const error = (code, message) =>
   new (TURN_CODES.includes(code) ? TurnError : RemoorError)(code, message);
 
+const refusal = (code, message, moving) => Object.assign(error(code, message), { moving });
+
 export async function connect(url = new URL(".", import.meta.url), options = {}) {
   const address = new URL(url, globalThis.location?.href);
   address.protocol = address.protocol.replace("http", "ws");
@@ -294,9 +296,9 @@ class Handle {
 
   async open(fields) {
     const id = this.line.nextId();
-    for (let again = false; !this.id; again = true) {
-      await this.#open(await this.line.ready(), id, again, fields).catch(unlessLost);
-    }
+    await this.line.persist(async (again) =>
+      this.#open(await this.line.ready(), id, again, fields),
+    );
   }
 
   /** To a new epoch, an owner also asserts what it knows, so that the session can be recreated. */
@@ -378,7 +380,7 @@ class Handle {
         }
         return;
       } catch (failure) {
-        unlessLost(failure);
+        if (failure !== LOST) throw failure;
       } finally {
         if (inbox.close()) tell("unread");
       }
@@ -454,16 +456,31 @@ class Line {
   /** Sends a request until it has a reply, under one id, and never to a second store. */
   async call(tag, fields, { ready = () => this.ready(), handle, again = false, doneIfGone } = {}) {
     const id = this.nextId();
-    for (let store = null; ; again = true) {
+    let store = null;
+    return this.persist(async (retried) => {
       try {
         const wire = await ready();
         if (store && store !== wire.store && !REPEATABLE.includes(tag)) throw new Replaced();
-        const reply = wire.request([tag, id, again, ...fields], handle);
         store = wire.store;
-        return await reply;
+        return await wire.request([tag, id, again || retried, ...fields], handle);
       } catch (failure) {
-        if (again && doneIfGone && failure.code === "not_found") return [];
-        unlessLost(failure);
+        if (retried && doneIfGone && failure.code === "not_found") return [];
+        throw failure;
+      }
+    });
+  }
+
+  /** Tries again after a lost connection and, for `timeout`, while the session changes nodes. */
+  async persist(attempt) {
+    let deadline = null;
+    for (let tries = 0; ; tries++) {
+      try {
+        return await attempt(tries > 0);
+      } catch (failure) {
+        if (failure === LOST) continue;
+        deadline ??= Date.now() + (this.timeout ?? Infinity) * 1000;
+        if (!failure.moving || Date.now() >= deadline) throw failure;
+        await this.backOff(tries);
       }
     }
   }
@@ -678,7 +695,7 @@ class Wire {
       if (!this.#socket) return;
       if (tag === "ping") acknowledge = true;
       else if (tag === "bye") this.close(error(message[1], message[2]));
-      else if (tag === "refused") this.#fail(id, error(...fields));
+      else if (tag === "refused") this.#fail(id, refusal(...fields));
       else if (["done", "opened", "infos", "outcome", "events"].includes(tag)) {
         this.#listeners.get(id)?.take(fields);
       } else {
@@ -700,10 +717,6 @@ class Wire {
     const ms = Math.min(((timeout ?? Infinity) * 1000) / (SILENT_TICKS + 1), 2 ** 31 - 1);
     this.#timer = setTimeout(tick, ms);
   }
-}
-
-function unlessLost(failure) {
-  if (failure !== LOST) throw failure;
 }
 
 function newId() {

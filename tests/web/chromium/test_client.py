@@ -6,10 +6,12 @@ import sys
 from contextlib import AsyncExitStack
 
 import pytest
+from msgspec.msgpack import encode
 from playwright.async_api import expect
 from starlette.responses import HTMLResponse
 
 import remoor.web
+from remoor.protocol.client import FROM_CLIENT, Open, Refused, Submit
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
 from tests.web.agents import counted
@@ -179,6 +181,28 @@ async def test_a_submit_whose_reply_is_lost_runs_once_and_a_flood_survives_cuts(
         assert await run(page, "return (await outputs.next()).done && got") == list(range(3000))
     kinds = [event.kind async for event in session.events("start", follow=False)]
     assert (kinds.count("turn_started"), kinds.count("turn_queued")) == (1, 0)
+
+
+async def test_a_session_that_is_changing_nodes_is_asked_again(page, url):
+    refused = set()
+
+    def refuse_each_kind_once(socket):
+        server = socket.connect_to_server()
+
+        def from_page(frame):
+            for message in FROM_CLIENT.decode(frame):
+                if isinstance(message, Open | Submit) and type(message) not in refused:
+                    refused.add(type(message))
+                    socket.send(encode([Refused(message.id, "unavailable", "moving", retry=True)]))
+                else:
+                    server.send(encode([message]))
+
+        socket.on_message(from_page)
+
+    await page.route_web_socket("**/v1/ws", refuse_each_kind_once)
+    await start(page, url)
+    assert await run(page, "return (await session.submit('hello')).result()") == "hello"
+    assert refused == {Open, Submit}
 
 
 async def test_a_connection_that_goes_silent_is_replaced(page):
