@@ -39,6 +39,7 @@ class Feed:
         self._reader: asyncio.Task[None] | None = None
         self._stopped: RemoorError | None = None
         self._running: str | None = None
+        self._setter: str | None = None
         self._silent = False
         self._whole_until: str | None = None
 
@@ -55,11 +56,11 @@ class Feed:
         if self._stopped:
             raise self._stopped
         id = uuid.uuid4().hex
-        end = self._ends[id] = asyncio.get_running_loop().create_future()
+        self._ends[id] = asyncio.get_running_loop().create_future()
         try:
             await self.session.submit(input, id=id)
             self._accepted.add(id)
-            return await end
+            return await self._ends[id]
         except asyncio.CancelledError:
             if (
                 not self._stopped
@@ -119,7 +120,9 @@ class Feed:
                 self._silent = True
                 if event.kind == "turn_started":
                     self._running = event.turn
-                if not ours and not content.is_setter(data["input"]):
+                if content.is_setter(data["input"]):
+                    self._setter = event.turn  # No part of the conversation.
+                elif not ours:
                     for block in content.blocks_of(data["input"]):
                         await self._send({"sessionUpdate": "user_message_chunk", "content": block})
             case "output":
@@ -138,7 +141,7 @@ class Feed:
                 if ours:
                     await self._mark_delivered()  # The editor may quit on its response.
                     self._end(event.turn, data)
-                elif data["status"] != "completed":
+                elif data["status"] != "completed" and event.turn != self._setter:
                     await self._send(content.notice(describe(data)))
             case "gap":
                 await self._send(content.notice(f"some events are missing: {data['reason']}"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ from remoor.acp._lines import Json, Lines
 
 EXIT_SECONDS = 2.0
 """How long a program has to save its session and exit, once its input is closed."""
+
+WATCH_SECONDS = 0.25
 
 _AUTH_REQUIRED = RequestError.auth_required().code
 
@@ -42,7 +45,7 @@ class Program(Lines):
     ) -> Self:
         pipe = asyncio.subprocess.PIPE
         process = await session.spawn(*argv, stdin=pipe, stdout=pipe)
-        return cls(argv[0], process, on_update, on_permission)
+        return cls(os.path.basename(argv[0]), process, on_update, on_permission)
 
     @property
     def alive(self) -> bool:
@@ -50,6 +53,7 @@ class Program(Lines):
 
     async def request(self, method: str, params: Json) -> Json:
         """Raises `RequestError` if the program refuses, and `RemoorError` if it is gone."""
+        watch = asyncio.create_task(self._watch())
         try:
             reply = await self._connection.send_request(method, params)
         except RequestError as exc:
@@ -61,7 +65,15 @@ class Program(Lines):
                 f"{self._name} exited with status {self._process.returncode} during {method};"
                 " its stderr is in the supervisor's log",
             ) from None
+        finally:
+            watch.cancel()
         return reply if isinstance(reply, dict) else {}
+
+    async def _watch(self) -> None:
+        """A dead program's children can hold its stdout open, and hide its end from the reader."""
+        while self._process.returncode is None:
+            await asyncio.sleep(WATCH_SECONDS)
+        self._process.kill()
 
     async def notify(self, method: str, params: Json) -> None:
         await self._connection.send_notification(method, params)
@@ -73,8 +85,7 @@ class Program(Lines):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._finish(), patience)
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                self._process.kill()
+            self._process.kill()  # Its whole tree, also if it has exited itself.
         await self._finish()
 
     async def _finish(self) -> None:
