@@ -9,12 +9,14 @@ import msgspec
 
 from remoor.actors import storage as q
 from remoor.protocol.client import Entry
+from remoor.protocol.policy import KIB, MIB
 from remoor.supervisor.store import writing
 from remoor.supervisor.store.pointing import point
 
 CALL_SECONDS = 24 * 3600
 """For how long the outcome of a bind or an unbind is kept for a retry."""
-PROBE_BYTES = 256 * 1024
+LEAST_PROBE, MOST_PROBE = 256 * KIB, 64 * MIB
+"""A probe is as large as the commit that failed, or that one would come and fail again."""
 PAGE_ROWS = 256
 
 _entries = msgspec.msgpack.Decoder(list[Entry]).decode
@@ -42,6 +44,7 @@ class Database:
         self.driver = driver
         self.execute = driver.execute
         self._unix = unix
+        self._wanted = LEAST_PROBE
         self.finders: dict[type, Callable[[Any], Any]] = {
             q.Load: self.load,
             q.ReadLog: self._read_log,
@@ -64,6 +67,8 @@ class Database:
                 self.commit(writes)
         except Exception as exc:
             error = reason(exc)
+            if not probe:
+                self._wanted = min(LEAST_PROBE + sum(map(_payload, writes)), MOST_PROBE)
         answers: list[q.Found | q.Failed] = []
         for query in queries:
             try:
@@ -169,9 +174,14 @@ class Database:
     def _probe(self) -> None:
         with self.transaction():
             self.execute("DELETE FROM parts WHERE session = ''")
-            self.execute("INSERT INTO parts VALUES ('', ?, ?)", (b"probe", bytes(PROBE_BYTES)))
+            self.execute("INSERT INTO parts VALUES ('', ?, ?)", (b"probe", bytes(self._wanted)))
         with self.transaction():
             self.execute("DELETE FROM parts WHERE session = ''")
+
+
+def _payload(write: q.Write) -> int:
+    values = [entry.data for entry in write.entries] + [data for _, data in write.memos.values()]
+    return sum(len(data or b"") for data in (*values, *write.parts.values()))
 
 
 def _stored(row: Any, names: dict[str, str], parts: dict[str, bytes]) -> q.Stored:

@@ -20,7 +20,7 @@ PRELOADED = ("uvloop", "remoor._cli.serve", "remoor._embed", "remoor.supervisor.
 statuses = {}
 
 
-def start(arguments, folder, out, err):
+def start(arguments, folder, out, err, prelude):
     if pid := os.fork():
         statuses[pid] = None
         return pid
@@ -31,6 +31,7 @@ def start(arguments, folder, out, err):
         for descriptor, path in enumerate((out, err), 1):
             os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
         sys.argv = ["remoor", *arguments]
+        exec(prelude, {})
         _cli.main()
         status = 0
     except SystemExit as stop:

@@ -48,12 +48,14 @@ class Launcher:
 class Server:
     """One run of `remoor serve`."""
 
-    def __init__(self, launcher, arguments, folder, name):
+    def __init__(self, launcher, arguments, folder, name, prelude):
         self._launcher = launcher
         self._out, self._err = folder / f"{name}.out", folder / f"{name}.err"
         self._out.touch()
         self._err.touch()
-        self.pid = launcher.ask("start", arguments, str(folder), str(self._out), str(self._err))
+        self.pid = launcher.ask(
+            "start", arguments, *map(str, (folder, self._out, self._err)), prelude
+        )
 
     @property
     def status(self):
@@ -100,8 +102,8 @@ class Site:
         self.address = f"ipc://{folder}/remoor.sock"
         self.servers = []
 
-    def launch(self, agent=SCRIPTED, **options):
-        """Start `remoor serve`, and do not wait. Each option becomes a flag; a list, several."""
+    def launch(self, agent=SCRIPTED, prelude="", **options):
+        """Start `remoor serve`, after the code `prelude`, and do not wait. Options become flags."""
         arguments = ["serve", agent]
         defaults = {"listen": self.address, "store": self.store, "workers": 1}
         for name, values in (defaults | options).items():
@@ -109,7 +111,7 @@ class Site:
                 flag = "--" + name.replace("_", "-")
                 arguments += [flag] if value is True else [flag, str(value)]
         name = f"serve-{len(self.servers)}"
-        self.servers.append(Server(self.launcher, arguments, self.folder, name))
+        self.servers.append(Server(self.launcher, arguments, self.folder, name, prelude))
         return self.servers[-1]
 
     async def serve(self, agent=SCRIPTED, **options):

@@ -237,7 +237,7 @@ async def test_closed_sessions_leave_no_row(file):
         assert sql(file, f"SELECT * FROM {table}") == []
 
 
-async def test_a_backup_of_a_live_store_restores_with_no_turn_run_twice(here, file, gate, journal):
+async def test_a_backup_of_a_live_store_can_be_restored(here, file, gate, journal):
     backup = file.with_name("backup.db")
     await here.start(file, drain=0)
     async with here.connect() as client:

@@ -15,6 +15,8 @@ from tests.support.agents import script
 from tests.support.checks import collect, data, history, raises, run
 from tests.support.waiting import until
 
+TIMEOUT = 2
+
 
 class Tmpfs:
     """A small file system, in a mount namespace that ends with the launcher."""
@@ -29,10 +31,12 @@ class Tmpfs:
             return not subprocess.run([*self.prefix, "true"], capture_output=True).returncode
         return False
 
-    def fill(self, site):
-        with contextlib.suppress(OSError), open(self._ballast(site), "ab", 0) as ballast:
-            while True:
-                ballast.write(bytes(64 * 1024))
+    def fill(self, site, spare=0):
+        with open(self._ballast(site), "ab", 0) as ballast:
+            with contextlib.suppress(OSError):
+                while True:
+                    ballast.write(bytes(64 * 1024))
+            ballast.truncate(ballast.tell() - spare)
 
     def free(self, site):
         self._ballast(site).unlink()
@@ -46,8 +50,8 @@ class SizeLimit:
 
     prefix = ()
 
-    def fill(self, site):
-        self._limit(site, Path(f"{site.store}-wal").stat().st_size)
+    def fill(self, site, spare=0):
+        self._limit(site, Path(f"{site.store}-wal").stat().st_size + spare)
 
     def free(self, site):
         self._limit(site, resource.RLIM_INFINITY)
@@ -140,21 +144,21 @@ async def test_a_stream_waits_for_room_and_then_goes_on(site, disk, gate, journa
         assert journal.read() == ["ran"]
 
 
-async def test_a_turn_does_not_time_out_while_the_disk_is_full(site, disk, gate):
+async def test_a_turn_waits_past_its_limits_until_its_output_fits(site, disk, gate):
     async def work(turn):
-        while not gate.is_open():
-            await turn.emit(bytes(50_000))
-            await asyncio.sleep(0.02)
+        await gate.wait()
+        await turn.emit(bytes(2_000_000))
         return "done"
 
-    server = await site.serve(stall=1)
+    server = await site.serve(workers=0)
     async with site.connect() as client:
-        turn = await (await client.open("chat")).submit(script(work))
-        await anext(turn.outputs())
-        disk.fill(site)
-        await until(lambda: "store failed" in server.log)
-        await asyncio.sleep(1.5)
+        turn = await (await client.open("chat")).submit(script(work), timeout=TIMEOUT)
+        await gate.reached()
+        disk.fill(site, spare=700_000)
         gate.open()
+        await until(lambda: "store failed" in server.log)
+        await asyncio.sleep(TIMEOUT + 0.1)
+        assert "store recovered" not in server.log
         disk.free(site)
         assert await turn.result() == "done"
 

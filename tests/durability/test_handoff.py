@@ -59,7 +59,7 @@ async def unharmed(site, gate):
     async with site.connect() as client, traffic(client):
         turn = await (await client.open("chat")).submit(script(halves(gate)))
         await gate.reached()
-        yield
+        yield client
         gate.open()
         assert await collect(turn.outputs()) == list(range(20))
 
@@ -95,23 +95,17 @@ async def test_running_turns_finish_on_the_old_code_and_later_ones_run_the_new(s
     assert not site.processes()
 
 
-async def test_a_turn_lives_through_several_handoffs(site, gate):
-    server = await site.serve()
-    async with unharmed(site, gate):
-        for _ in range(2):
-            successor = await site.serve(handoff=True)
-            assert await server.exited() == 0
-            server = successor
-
-
-async def test_ports_move_to_the_successor(site):
-    old = await site.serve(listen="tcp://127.0.0.1:0", token="secret", workers=0)
-    (address,) = old.addresses
-    async with remoor.connect(address, token="secret", timeout=PATIENCE) as client:
-        session = await client.open("chat")
-        await run(session, script(tally))
-        await site.serve(listen=address, token="secret", workers=0, handoff=True)
-        assert await run(session, script(tally)) == 2
+@pytest.mark.parametrize("scheme", ["tcp", "http"])
+async def test_a_port_moves_to_the_successor(file, scheme):
+    options = {"store": file, "auth": {"secret": "default"}}
+    async with remoor.Supervisor(Scripted, listen=f"{scheme}://127.0.0.1:0", **options) as old:
+        (address,) = old.addresses
+        way_in = address.replace("http://", "ws://")
+        async with remoor.connect(way_in, token="secret", timeout=PATIENCE) as client:
+            session = await client.open("chat")
+            await run(session, script(tally))
+            async with remoor.Supervisor(Scripted, listen=address, handoff=True, **options):
+                assert await run(session, script(tally)) == 2
 
 
 async def test_a_handoff_with_nobody_running_just_starts(site):
@@ -142,44 +136,34 @@ async def test_a_successor_that_cannot_start_leaves_the_old_one_serving(site, ga
     assert not site.processes()
 
 
-HALTING = """
+DIE_IN = """
 import os, signal
-from tests.support.agents import Scripted
-from remoor.supervisor import {module} as target
+import remoor.supervisor.node, remoor.supervisor.store.sqlite
 
-def halt(*arguments, **options):
-    os.kill(os.getpid(), signal.{signal})
-    return original(*arguments, **options)
-
-original, target.{function} = target.{function}, halt
+remoor.supervisor.{} = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 """
 
 STAGES = {
-    "before it asks": ("handoff", "taking_over"),
-    "as it opens the store": ("store.sqlite", "connect"),
-    "as it binds": ("listening", "Listener.__init__"),
-    "after it has adopted the workers": ("node", "Node.__init__"),
+    "before it asks": "handoff.taking_over",
+    "as it opens the store": "store.sqlite.connect",
+    "as it binds": "listening.Listener.__init__",
+    "after it has adopted the workers": "node.Node.__init__",
 }
 
 
-def halting(site, stage, name):
-    """An agent whose import makes its supervisor signal itself at this stage of a handoff."""
-    module, function = STAGES[stage]
-    package, _, module = f"remoor.supervisor.{module}".rpartition(".")
-    text = HALTING.format(module=module, function=function, signal=name)
-    (site.folder / "halting.py").write_text(text.replace("remoor.supervisor", package))
-    return "halting:Scripted"
-
-
-@pytest.mark.parametrize("stage", STAGES)
-async def test_a_successor_that_is_killed_midway_leaves_the_old_one_serving(site, gate, stage):
-    old = await site.serve(workers=0)
-    async with unharmed(site, gate):
-        successor = site.launch(halting(site, stage, "SIGKILL"), workers=0, handoff=True)
-        assert await successor.exited() == -signal.SIGKILL
-    assert old.status is None
-    await site.serve(workers=0, handoff=True)
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_a_successor_that_is_killed_midway_leaves_the_old_one_serving(site, gate, workers):
+    old = await site.serve(workers=workers)
+    async with unharmed(site, gate) as client:
+        for stage, function in STAGES.items():
+            successor = site.launch(prelude=DIE_IN.format(function), workers=0, handoff=True)
+            assert await successor.exited() == -signal.SIGKILL, stage
+            await client.sessions()
+        assert old.log.count("handoff failed") == len(STAGES) - 1
+        new = await site.serve(workers=0, handoff=True)
     assert await old.exited() == 0
+    await new.stop()
+    await until(lambda: not site.processes())
 
 
 async def test_of_two_successors_at_once_one_ends_up_serving(site, gate):
