@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 try:
     from pytest_asyncio import fixture
 except ImportError:  # AnyIO's plugin runs async fixtures that are declared the plain way.
-    from pytest import fixture  # type: ignore[assignment]
+    from pytest import fixture  # type: ignore[no-redef]
 
 if TYPE_CHECKING:
     from remoor.testing import Supervisor

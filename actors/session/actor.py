@@ -10,6 +10,7 @@ from remoor.actors.reaper import Arm
 from remoor.actors.runtime import Actor
 from remoor.actors.session import machine, record
 from remoor.actors.session.deadline import deadline
+from remoor.actors.session.folding import fold, unfold
 
 
 class SessionActor(Actor):
@@ -21,9 +22,13 @@ class SessionActor(Actor):
         self._stage = stage
         self._armed = math.inf
         self._handled = 0
+        self._folded = False
 
     def on_receive(self, message: object) -> None:
         self._handled += 1
+        if self._folded:
+            self._folded = False
+            unfold(self.state)
         if type(message) is Due:
             self._armed = math.inf
         self._conclude(machine.step(self.state, message, self._stage.clock.now()))
@@ -58,3 +63,6 @@ class SessionActor(Actor):
         if effects:
             stage.perform(self, effects)
             s.effects, s.write = [], None
+        if not s.working:
+            self._folded = True
+            fold(s)

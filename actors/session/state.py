@@ -36,7 +36,7 @@ class Turn(Struct):
     why: str | None = None
 
 
-class Agent(Struct):
+class Agent(Struct, gc=False):
     id: str
     phase: AgentPhase
     since: float
@@ -118,7 +118,7 @@ class Record(Struct):
     rested: float | None = None
 
 
-class Binding(Struct):
+class Binding(Struct, gc=False):
     peer: Peer
     handle: int
     role: Role
