@@ -44,7 +44,7 @@ def restore(s: Session, stored: Stored) -> None:
             s.agent.heard = stored.heard
     s.size, s.inherited = stored.size, s.version
     s.state = stored.parts.get(STATE, EMPTY)
-    turns = [s.turn, *s.queue] if s.turn else s.queue
+    turns = [s.turn, *s.turn.taken, *s.queue] if s.turn else s.queue
     s.inputs = {t.id: stored.parts[input_part(t)] for t in turns if input_part(t) in stored.parts}
     for waiter in (*turns, *s.questions.values(), *s.agent_holds.values()):
         waiter.since = s.now  # type: ignore[attr-defined]

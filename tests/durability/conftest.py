@@ -45,3 +45,4 @@ def site(launcher, socket_folder):
     launcher.ask("sweep")
     for number, server in enumerate(site.servers):
         print(f"supervisor {number}:\n{server.log[-4000:]}")
+    assert not any("session crashed" in server.log for server in site.servers)

@@ -141,6 +141,8 @@ async def test_questions_steers_holds_and_children_survive(site, gate):
         assert data(await history(sessions[hold]), "output") == ["background", "reporting back"]
 
         assert await turns[delegate].result() == list(range(20))
+        for session in sessions.values():
+            assert await run(session, "alive") == "alive"
 
 
 async def test_an_answer_a_steer_and_a_cancel_that_were_acknowledged_reach_the_agent(site):
