@@ -6,6 +6,7 @@ from when it was due. A stall therefore shows in the percentiles instead of lowe
 
 import asyncio
 import contextlib
+import functools
 import random
 import secrets
 import sys
@@ -69,13 +70,15 @@ def _percentiles(seconds: list[float]) -> dict[str, float]:
 async def generate(plan: Plan) -> Tally:
     tally = Tally()
     prefix = f"load-{secrets.token_hex(4)}"
+    connect = functools.partial(remoor.connect, token=plan.token, server_key=plan.server_key)
+    # Once without the proxy, which would hide a bad address or an unsafe socket from the client.
+    await (await connect(plan.address)).aclose()
     async with contextlib.AsyncExitStack() as stack:
         proxy = await stack.enter_async_context(Proxy(plan.address)) if plan.storm_every else None
         address = proxy.address if proxy else plan.address
         sessions: list[remoor.Session] = []
         for _ in range(plan.connections):
-            connecting = remoor.connect(address, token=plan.token, server_key=plan.server_key)
-            client = await stack.enter_async_context(connecting)
+            client = await stack.enter_async_context(connect(address))
             for _ in range(plan.sessions):
                 sessions.append(await client.open(f"{prefix}-{len(sessions)}"))
         try:

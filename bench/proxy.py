@@ -17,6 +17,7 @@ class Proxy:
         self._target = target
         self._stack = contextlib.AsyncExitStack()
         self._writers: set[asyncio.StreamWriter] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._passing = asyncio.Event()
         self._passing.set()
         self._joined = asyncio.Event()
@@ -24,18 +25,20 @@ class Proxy:
     async def __aenter__(self) -> Self:
         if self._target.startswith("ipc://"):
             folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-"))
-            server = await asyncio.start_unix_server(self._join, f"{folder}/proxy", backlog=4096)
+            server = await asyncio.start_unix_server(self._accept, f"{folder}/proxy", backlog=4096)
             self.address = f"ipc://{folder}/proxy"
         else:
-            server = await asyncio.start_server(self._join, "127.0.0.1", 0, backlog=4096)
+            server = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=4096)
             here = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
             self.address = urlsplit(self._target)._replace(netloc=here).geturl()
         self._stack.callback(server.close)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.drop()
         await self._stack.aclose()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def drop(self) -> None:
         """Reset every connection."""
@@ -52,6 +55,10 @@ class Proxy:
         """Returns once a connection has got through."""
         self._passing.set()
         await self._joined.wait()
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._tasks.add(task := asyncio.create_task(self._join(reader, writer)))
+        task.add_done_callback(self._tasks.discard)
 
     async def _join(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):

@@ -90,6 +90,7 @@ async def test_the_load_generator_completes_every_turn_through_reconnect_storms(
             *("--connections=3", "--sessions=4", "--rate=30", "--duration=1", "--storm-every=0.3"),
         )
         assert done.returncode == 0, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
         async with server.connect("a") as client:
             assert await client.sessions() == []
     summary = json.loads(done.stdout)
