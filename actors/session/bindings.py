@@ -20,7 +20,9 @@ def attach(s: Session, asker: From, m: Open) -> None:
     if s.phase == "hibernated" and s.world.shared and s.world.drain_until is not None:
         raise s.world.shutting_down()
     earlier = s.bindings.get((peer.client, m.handle))
-    if earlier and earlier.peer.connection > peer.connection:
+    # Through other nodes, connections arrive in any order, so the client's own order comes first.
+    rank = (m.id, m.again, peer.connection)
+    if earlier and earlier.peer.connection != peer.connection and earlier.rank > rank:
         raise RemoorError("unavailable", "this handle has attached on a later connection")
     if len(s.bindings) >= MAX_BINDINGS and not earlier:
         raise RemoorError("capacity", f"a session has at most {MAX_BINDINGS} handles; detach some")
@@ -31,9 +33,9 @@ def attach(s: Session, asker: From, m: Open) -> None:
     if m.role == "owner" and reign < s.reign:
         raise superseded(s)
 
-    if earlier:
+    if earlier := s.bindings.get((peer.client, m.handle)):  # Unless its own takeover ended it.
         remove(s, earlier)
-    s.bindings[peer.client, m.handle] = Binding(peer, m.handle, m.role, m.name, m.stamp)
+    s.bindings[peer.client, m.handle] = Binding(peer, m.handle, m.role, m.name, m.stamp, rank)
     s.owners += m.role == "owner"
     known = facts.of(s) if m.role == "owner" else None
     s.send(

@@ -1,0 +1,91 @@
+"""The stores' fences, on a real SQLite file and a real PostgreSQL."""
+
+from contextlib import closing
+
+import pytest
+
+from remoor.actors import storage as q
+from remoor.supervisor.store import sqlite
+from remoor.supervisor.store.database import Database
+from remoor.supervisor.store.memory import NoStore
+from remoor.supervisor.store.postgres import Postgres, prepare
+from tests.support import postgres
+
+
+def saving(id):
+    return q.Write("tenant", "key", id, q.Row(id.encode(), "key", None))
+
+
+def stored(database):
+    return database.load(q.Load("tenant", "key")).record
+
+
+@pytest.fixture
+def connect(tmp_path):
+    databases = []
+
+    def connect():
+        databases.append(sqlite.connect(str(tmp_path / "store"), fsync=False)[1])
+        return databases[-1]
+
+    yield connect
+    for database in databases:
+        database.driver.close()
+
+
+@pytest.fixture(params=["none", "sqlite"])
+def point(request, connect):
+    """Points the name "tab", and returns the outcome."""
+    if request.param == "sqlite":
+        find = connect().point
+    else:
+        find = NoStore("id")._find
+    return lambda *fields, **named: find(q.Point("tenant", "tab", *fields, **named))
+
+
+def test_a_writer_that_was_replaced_cannot_commit_to_sqlite(connect):
+    old = connect()
+    old.commit([saving("first")])
+    new = connect()
+    new.commit([saving("second")])
+    error, _ = old.run([saving("stale")], [], probe=False)
+    assert stored(new) == b"second" and "another supervisor" in error
+
+
+def test_a_node_whose_lease_has_run_out_cannot_commit_to_postgresql():
+    join = "INSERT INTO nodes (address, public_key, secret, expires) VALUES ('', '', '', %s)"
+    with postgres.shared().database() as url:
+        prepare(url, 60)
+        for expires, taken in (("-infinity", 0), ("infinity", 1)):
+            ((node,),) = postgres.query(url, f"{join} RETURNING id", expires)
+            with closing(Postgres(url, 60, node)) as driver:
+                Database(driver).run([saving("id")], [], probe=False)
+            assert len(postgres.query(url, "SELECT id FROM sessions")) == taken
+
+
+def test_erasing_an_incarnation_spares_its_namesake(connect):
+    database = connect()
+    database.commit([saving("new")])
+    database.commit([q.Write("tenant", "key", "old", erase=True)])
+    assert stored(database) == b"new"
+
+
+def test_a_name_that_leaves_and_comes_back_has_a_new_stamp(point):
+    stamps = [point(key, call).now.stamp for key, call in zip("aba", "123", strict=True)]
+    assert len(set(stamps)) == 3
+
+
+def test_a_name_moves_only_from_where_it_is_expected(point):
+    point("a", "1")
+    assert point("b", "2", expect="c").now.key == "a"
+    assert point("b", "3", expect="a").now.key == "b"
+
+
+def test_only_the_first_of_two_new_sessions_gets_a_name(point):
+    assert [point(key, key, claim=f"{key}.0").now.key for key in "ab"] == ["a", "a"]
+
+
+def test_a_retried_bind_does_not_undo_a_later_one(point):
+    point("a", "1")
+    point("b", "2")
+    assert point("a", "1").now.key == "b"
