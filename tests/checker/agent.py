@@ -135,11 +135,10 @@ class Act:
         try:
             answer = await self.turn.ask({"ask": question, "tenant": self.session.tenant}, timeout)
         except TimeoutError:
-            pass
-        else:
-            self.agent.note("answered", question=question, answer=answer)
+            answer = None
         finally:
             self._signed = self._now()
+        self.agent.note("answered", question=question, answer=answer)
 
     async def steer(self):
         for input in self.turn.steering():

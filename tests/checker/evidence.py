@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from remoor import Policy
 from tests.checker.history import History
 
-AFTERMATH = 20
+AFTERMATH = 10
 """For how long after a fault its harm may still show: a backoff, a ping, a successor's wait."""
 
 

@@ -85,6 +85,21 @@ def dismissed_only_for_cause(e):
                 yield f"nobody did that to its handle: {describe(call)}"
 
 
+def dismissed_handles_stay_out(e):
+    """Once a takeover, or the move of a name, is acknowledged, the old handles cannot write."""
+    opens = _opens(e)
+    for call in (*e.calls["submit"], *e.calls["reconfigure"], *e.calls["report"]):
+        if call.code != "ok" or e.replaced:
+            continue
+        opened = opens[call.handle]
+        fences = [c for c in _renamings(e, opened) if getattr(c, "key", None) != opened.key]
+        if opened.how.get("role", "owner") == "owner":
+            fences += [c for c in _takeovers(e, opened) if getattr(c, "session", 0) == call.session]
+        for fence in fences:
+            if fence.code == "ok" and opened.ended < fence.at and fence.ended < call.at:
+                yield f"its handle had been dismissed:\n{describe(fence)}\n{describe(call)}"
+
+
 def answers_settle_their_own_question(e):
     won = grouped((call for call in e.calls["answer"] if call.code == "ok"), "question")
     for calls in won.values():
@@ -92,7 +107,8 @@ def answers_settle_their_own_question(e):
             yield f"its question had been answered: {describe(calls[1])}"
     for heard in e.all["answered"]:
         winners = [call.answer for call in won.get(heard.question, ())]
-        if heard.answer["to"] != heard.question or (winners and heard.answer not in winners):
+        foreign = heard.answer and heard.answer["to"] != heard.question
+        if foreign or (winners and heard.answer not in winners):
             yield f"it is not the answer that won: {describe(heard)}"
 
 

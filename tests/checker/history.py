@@ -1,6 +1,6 @@
 """A history: facts, each with a kind and a time, in the order in which they were observed.
 
-Clients record `call`, `reader`, `event`, `outcome`, `info`, `audit` and `final` (see workload.py).
+Clients record `call`, `reader`, `event`, `outcome`, `info`, `census`, `audit` and `final`.
 Agents record `born`, `ran`, `took`, `answered`, `finished`, `held`, `released`, `wedged` and
 `stopped` (see agent.py). Whoever runs the test records `fault` and `leftovers`.
 """

@@ -31,6 +31,14 @@ def always_a_deadline(e):
             yield f"nothing is due: {describe(info)}"
 
 
+def orphans_get_one_grace(e):
+    keepers = {call.tenant for call in e.calls["open"] if call.how.get("on_disconnect") == "keep"}
+    for info in e.all["info"]:
+        orphan = info.state == "idle" and not (info.owners or info.holds or info.children)
+        if orphan and info.tenant not in keepers and (info.due_in or 0) > limit(e.policy.grace) + 1e-3:
+            yield f"it has no owner and no work, and more than a grace to live: {describe(info)}"
+
+
 def comes_to_rest(e):
     for final in e.all["final"]:
         if not final.at_rest:
@@ -92,6 +100,23 @@ def sessions_do_not_vanish(e):
             continue
         if call.session not in explained and call.tenant not in fleeting:
             yield f"its session is not in the store: {describe(call)}"
+
+
+def sessions_at_rest_agree(e):
+    """Parents and children list each other, a name has one session, and nothing waits."""
+    if e.policy.retention is not None:  # It may be closing a family while they are listed.
+        return
+    for census in e.all["census"]:
+        sessions = census.sessions
+        names = [name for session in sessions.values() for name in session["names"]]
+        if len(names) != len(set(names)):
+            yield f"two sessions have one name: {sessions}"
+        for key, session in sessions.items():
+            children = {other for other, child in sessions.items() if child["parent"] == key}
+            if session["parent"] not in (None, *sessions) or children != set(session["children"]):
+                yield f"the family of {key!r} does not match: {sessions}"
+            if session["queued"] or session["questions"] or session["holds"]:
+                yield f"something still waits in {key!r}: {session}"
 
 
 def no_leftovers(e):

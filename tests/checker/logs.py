@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from tests.checker.evidence import may_have_acted
 from tests.checker.history import describe
 
 
@@ -53,6 +54,37 @@ def agents_have_the_logged_config(e):
                     yield f"the caller was told that this had not happened: {describe(event)}"
             elif event.what == "output" and event.turn and tag not in (None, event.data["tag"]):
                 yield f"the config is {tag}, but not its agent's: {describe(event)}"
+
+
+def switches_happen_once(e):
+    logged = {}
+    for log in e.ordered_logs():
+        tags = [event.data["config"]["tag"] for event in log if event.what == "reloaded"]
+        switches = (*e.calls["reload"], *e.calls["reconfigure"])
+        aimed = [c for c in switches if log[0].session in (c.session, c.session_after)]
+        if len(tags) > len(aimed) and not e.replaced:
+            yield f"{len(aimed)} calls reloaded {log[0].session} {len(tags)} times"
+        logged[log[0].session] = tags if len(log) == log[-1].seq else None
+    audited = {audit.session for audit in e.all["audit"]}
+    for call in e.calls["reconfigure"]:
+        tags = logged.get(call.session_after) if call.session_after in audited else None
+        if call.code == "ok" and tags is not None and call.config["tag"] not in tags:
+            yield f"it succeeded, and is not in the log: {describe(call)}"
+
+
+def prompt_owners_get_no_gap(e):
+    """An owner that keeps reading its turn paces the agent, so nothing is trimmed under it."""
+    roles = {c.handle: c.how.get("role", "owner") for c in e.calls["open"] if c.code == "ok"}
+    for reader in e.all["reader"]:
+        submit = e.by_turn.get(reader.turn)
+        if not submit or reader.pause or roles[submit.handle] != "owner":
+            continue
+        for gap in (event for event in e.read[reader.reader] if event.what == "gap"):
+            moves = (c for c in e.all["call"] if c.op in ("detach", "bind", "unbind", "open"))
+            unseated = any(may_have_acted(call, submit.at, gap.at) for call in moves)
+            calm = not e.harmed(submit.at, gap.at, "connection", "time", "session")
+            if calm and not unseated and "closed" not in gap.data["reason"]:
+                yield f"its reader kept up: {describe(gap)}"
 
 
 def ends_once_after_its_outputs(e):

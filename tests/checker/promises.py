@@ -15,13 +15,16 @@ PROMISES = {
         fences.handles_keep_their_incarnation,
         fences.closed_only_for_cause,
         fences.dismissed_only_for_cause,
+        fences.dismissed_handles_stay_out,
+        logs.switches_happen_once,
         fences.answers_settle_their_own_question,
     ),
-    "no immortals": (lifetimes.always_a_deadline, lifetimes.comes_to_rest),
+    "no immortals": (lifetimes.always_a_deadline, lifetimes.orphans_get_one_grace, lifetimes.comes_to_rest),
     "no early death": (
         lifetimes.work_defers_reaping,
         turns.timed_out_only_past_a_limit,
         turns.interrupted_only_by_a_fault,
+        turns.failed_only_by_its_agent,
     ),
     "every turn ends once": (
         turns.run_at_most_once,
@@ -29,15 +32,15 @@ PROMISES = {
         turns.one_ending,
         logs.ends_once_after_its_outputs,
     ),
-    "no silent gap": (logs.readers_miss_nothing, logs.turn_readers_miss_nothing),
+    "no silent gap": (logs.readers_miss_nothing, logs.turn_readers_miss_nothing, logs.prompt_owners_get_no_gap),
     "what was seen is stored": (
         logs.never_rewritten,
         logs.audit_finds_all,
         logs.state_survives,
         lifetimes.sessions_do_not_vanish,
     ),
-    "nothing is left behind": (lifetimes.no_leftovers,),
-    "neighbours don't matter": (turns.calls_return, turns.bystander_is_served),
+    "nothing is left behind": (lifetimes.no_leftovers, lifetimes.sessions_at_rest_agree),
+    "neighbours don't matter": (turns.calls_return, turns.unavailable_only_by_a_fault, turns.bystander_is_served),
     "tenants don't meet": (fences.tenants_apart,),
 }
 

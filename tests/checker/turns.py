@@ -5,6 +5,7 @@ from tests.checker.history import describe
 from tests.checker.plan import BYSTANDER
 
 REFUSALS = ("busy", "capacity", "forbidden", "invalid", "too_large")
+DISMISSALS = ("superseded", "session_rebound")
 """A retry can meet the other codes after its first attempt was accepted."""
 
 
@@ -39,8 +40,9 @@ def run_at_most_once(e):
 
 
 def refused_never_runs(e):
+    refusals = REFUSALS if e.replaced else REFUSALS + DISMISSALS
     for fact in (*e.all["ran"], *e.all["took"]):
-        if (call := e.submits.get(fact.token)) and call.code in REFUSALS:
+        if (call := e.submits.get(fact.token)) and call.code in refusals:
             yield f"it was refused, and ran: {describe(call)}"
 
 
@@ -95,6 +97,21 @@ def interrupted_only_by_a_fault(e):
     for submit, at, error in _ended_as(e, "interrupted"):
         if not e.harmed(submit.at, at, "agents", "memory", "session"):
             yield f"nothing went wrong, and yet {error}: {describe(submit)}"
+
+
+def failed_only_by_its_agent(e):
+    for submit, _, error in _ended_as(e, "failed"):
+        if not any(cause in error for cause in ("as scripted", "could not start", "keeps crashing")):
+            yield f"its script does not fail with {error}: {describe(submit)}"
+
+
+def unavailable_only_by_a_fault(e):
+    for call in e.all["call"]:
+        if call.code != "unavailable" or "keeps crashing" in call.message:
+            continue
+        left = any(c.user == call.user and c.at <= call.ended for c in e.calls["leave"])
+        if not left and not e.harmed(call.at, call.ended, "connection", "memory", "session"):
+            yield f"nothing went wrong, and yet: {describe(call)}"
 
 
 def calls_return(e):

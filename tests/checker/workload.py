@@ -70,7 +70,9 @@ class Workload:
             with suppress(RemoorError):
                 await user.leave()
         for auditor in auditors:
+            await asyncio.sleep(poll)  # For what their leaving closes.
             while infos := await self._reaped([auditor], poll):
+                self._take_census(auditor.tenant, infos)
                 for info in infos:
                     with suppress(RemoorError):  # Its parent, or retention, may take it first.
                         await self._audit(auditor, info.key)
@@ -82,6 +84,11 @@ class Workload:
                 if all(info.state == "hibernated" for info in infos):
                     return infos
             await asyncio.sleep(poll)
+
+    def _take_census(self, tenant, infos):
+        fields = ("parent", "children", "names", "queued", "questions", "holds")
+        sessions = {info.key: {field: getattr(info, field) for field in fields} for info in infos}
+        self.history.record("census", tenant=tenant, sessions=sessions)
 
     async def _audit(self, auditor, key):
         session = await auditor.open(key=key, role="caller", create=False)

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import sqlite3
 
+from remoor.actors.storage import Release
 from remoor.supervisor.store import sqlite
 from remoor.supervisor.store.database import Database
 from tests.simulation.network import Queue
@@ -63,6 +64,7 @@ class Store:
         self.queue = Queue("the store", process)
         self._disk, self._timing = disk, timing
         self._database = Database(Driver(disk), unix)
+        self._database.finders.setdefault(Release, lambda query: None)  # Nobody else wants a lease.
 
     def run(self, writes, queries, probe, done):
         self._timing.post(self.queue, self._run, writes, queries, probe, done)

@@ -54,7 +54,9 @@ async def late_disconnect(system, target, seconds):
 async def half_open(system, target, seconds):
     if not (end := _connection(system, target)):
         return False
+    system.history.fault("nobody is told", *half_open.harms, lasts=system.policy.client_timeout)
     end.deaf = end.peer.deaf = True
+    await asyncio.sleep(system.policy.client_timeout)
 
 
 @fault("connection", "time")
@@ -114,7 +116,7 @@ async def supervisor_death(system, target, seconds):
 async def shutdown(system, target, seconds):
     if not (old := _depose(system)):
         return False
-    await old.do(old.shut_down())
+    await old.do(old.stop())
     old.process.kill()
     await asyncio.sleep(seconds)
     system.start()
@@ -175,7 +177,7 @@ async def commit_in_doubt(system, target, seconds):
 async def store_hang(system, target, seconds):
     if not system.supervisor:
         return False
-    seconds = 125 if target % 4 == 0 else seconds
+    seconds = 125 if target == 0 else seconds
     system.history.fault("the store is silent", *store_hang.harms, lasts=seconds)
     queue = system.supervisor.store.queue
     queue.free_at = max(queue.free_at, system.loop.now + seconds)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import random
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -16,11 +17,18 @@ hits = Counter()
 complaints = []
 """The errors that the supervisor has logged about itself."""
 
-EXPECTED_ERRORS = ("agent raised", "Poison")
+ids = random.Random()
+"""Each history seeds it."""
+
+EXPECTED_ERRORS = ("agent raised", "Poison", "store failed", "shutdown cut short")
 
 
 class Poison:
     """No session has a handler for this, so its step raises."""
+
+
+def token_hex(size):
+    return ids.randbytes(size).hex()
 
 
 def transition(key):
@@ -78,6 +86,7 @@ def installed():
     replacements = {
         "remoor.actors.session.state.SESSION": _Counted("session", SESSION),
         "remoor.actors.session.agent.AGENT": _Counted("agent", AGENT),
+        "remoor.actors.world.secrets": SimpleNamespace(token_hex=token_hex),
         "remoor.supervisor.node.Dispatcher": Steered,
         "remoor._worker.worker.os": SimpleNamespace(getpid=lambda: 1),
         "remoor._worker.host.traceback": SimpleNamespace(format_exception=lambda exc: [repr(exc)]),

@@ -26,7 +26,7 @@ class Run:
         self.loop = Loop()
         self.chance = random.Random(scenario.seed)
         self.timing = timing(self.loop, self.chance, scenario.latency)
-        setting = {"durable": scenario.durable, "workers": scenario.workers, "seed": scenario.seed}
+        setting = {"storage": scenario.storage, "workers": scenario.workers, "seed": scenario.seed}
         self.system = System(self.loop, self.timing, scenario.policy, **setting)
         self.history = self.system.history
         self.workload = Workload(self.history, self.system.connect)

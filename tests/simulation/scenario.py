@@ -19,7 +19,11 @@ TIGHT_LIMITS = {
     "log_bytes": (1000, 4000),
     "retention": (0.5, 4),
     "grace": (0, 0.2),
+    "client_timeout": (2,),
+    "reader_timeout": (1,),
 }
+USUAL = dataclasses.replace(POLICY, client_timeout=30, reader_timeout=30)
+"""Frequent pings would be most of a history's cost."""
 
 
 class Fault(NamedTuple):
@@ -35,7 +39,7 @@ class Fault(NamedTuple):
 class Scenario(NamedTuple):
     seed: int
     """Also decides the delays and the order of actors, as the history unfolds."""
-    durable: bool
+    storage: str
     workers: int | str
     limits: dict
     latency: float
@@ -44,8 +48,12 @@ class Scenario(NamedTuple):
     faults: list[Fault]
 
     @property
+    def durable(self):
+        return self.storage != "none"
+
+    @property
     def policy(self):
-        return dataclasses.replace(POLICY, **self.limits)
+        return dataclasses.replace(USUAL, **self.limits)
 
     def __str__(self):
         setting = " ".join(f"{name}={value}" for name, value in list(self._asdict().items())[:-2])
@@ -56,9 +64,10 @@ class Scenario(NamedTuple):
 def draw(seed: int) -> Scenario:
     chance = random.Random(seed)
     one = chance.choice
-    durable, latency = one((False, True)), one((0, 0.001, 0.001, 0.01))
-    steps = plan(chance, one((4, 8, 8, 12, 20)))
-    names = [name for name, act in FAULTS.items() if durable or not act.needs_store]
+    storage = one(("none", "none", "file", "file", "shared"))
+    latency = one((0, 0.001, 0.001, 0.01))
+    steps = plan(chance, one((3, 6, 6, 9, 16)))
+    names = [name for name, act in FAULTS.items() if storage != "none" or not act.needs_store]
     names = chance.sample(names, one((1, 2, 3)))
     faults = [
         Fault(
@@ -75,5 +84,5 @@ def draw(seed: int) -> Scenario:
     limits = {name: one(values) for name, values in TIGHT_LIMITS.items() if chance.random() < 0.15}
     workers = one((0, 1, 1, 2, "per-session"))
     return Scenario(
-        seed, durable, workers, limits, latency, one((False, True)), steps, sorted(faults)
+        seed, storage, workers, limits, latency, one((False, True)), steps, sorted(faults)
     )

@@ -23,6 +23,8 @@ def _simpler(scenario):
     for field, plainest in (("latency", 0), ("shuffled", False), ("workers", 1)):
         if getattr(scenario, field) != plainest:
             yield scenario._replace(**{field: plainest})
+    if scenario.storage == "shared":
+        yield scenario._replace(storage="file")
     for faults in _shorter(scenario.faults):
         yield scenario._replace(faults=faults)
     steps = scenario.steps
