@@ -36,10 +36,7 @@ def connect(tmp_path):
 @pytest.fixture(params=["none", "sqlite"])
 def point(request, connect):
     """Points the name "tab", and returns the outcome."""
-    if request.param == "sqlite":
-        find = connect().point
-    else:
-        find = NoStore("id")._find
+    find = connect().point if request.param == "sqlite" else NoStore("id")._find
     return lambda *fields, **named: find(q.Point("tenant", "tab", *fields, **named))
 
 
