@@ -38,8 +38,8 @@ def test_a_late_request_from_an_old_connection_is_refused():
 
 def test_a_late_attach_does_not_displace_a_newer_one():
     rig = opened(on_disconnect="close")
-    rig.resume(rig.first, id=8)
-    assert code(rig.resume(rig.first, id=7, by=ANN)) == "unavailable"
+    rig.resume(rig.first, id=rig.first.id + 2)
+    assert code(rig.resume(rig.first, id=rig.first.id + 1, by=ANN)) == "unavailable"
     rig.disconnect(ANN)
     assert rig.s.phase == "awake"
 
