@@ -111,7 +111,7 @@ class Host:
             reply = await self._program.request("session/new", place)
             self._id = field(reply, "sessionId")
             if not isinstance(self._id, str):
-                raise RemoorError("failed", f"{self.argv[0]} gave no sessionId for session/new")
+                raise ChildProcessError(f"{self.argv[0]} gave no sessionId for session/new")
             self._forgot = "acp_session" in state
         self._settings = {name: reply[name] for name in ("modes", "configOptions") if name in reply}
         await self._publish()
@@ -166,7 +166,7 @@ class Host:
                 await reply
         except RequestError:
             pass
-        except (TimeoutError, ConnectionError, RemoorError):
+        except (OSError, RemoorError):  # It timed out, or has gone.
             await self._program.stop(patience=0)
             await asyncio.gather(reply, return_exceptions=True)
 

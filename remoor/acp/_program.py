@@ -52,7 +52,7 @@ class Program(Lines):
         return not self._ended and self._process.returncode is None
 
     async def request(self, method: str, params: Json) -> Json:
-        """Raises `RequestError` if the program refuses, and `RemoorError` if it is gone."""
+        """Raises `RequestError` if the program refuses, and another error if it is gone."""
         watch = asyncio.create_task(self._watch())
         try:
             reply = await self._connection.send_request(method, params)
@@ -60,8 +60,7 @@ class Program(Lines):
             raise RequestError(exc.code, self._explain(method, exc)) from None
         except ConnectionError:
             await self.stop(patience=0 if self._fault else EXIT_SECONDS)
-            raise self._fault or RemoorError(
-                "failed",
+            raise self._fault or ChildProcessError(
                 f"{self._name} exited with status {self._process.returncode} during {method};"
                 " its stderr is in the supervisor's log",
             ) from None
