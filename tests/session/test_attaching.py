@@ -101,6 +101,7 @@ def test_a_closed_session_is_not_recreated_under_the_same_store():
     rig = opened()
     rig.call(c.Close)
     assert code(rig.resume(rig.first, facts=facts(1, "a"))) == "not_found"
+    assert rig.s.phase == "absent"
 
 
 def test_a_recreated_session_that_has_closed_is_not_recreated_again():
