@@ -33,19 +33,22 @@ def pytest_generate_tests(metafunc):
         if metafunc.config.getoption("full_matrix"):
             cells = list(itertools.starmap(Cell, itertools.product(*axes.values())))
         else:
-            cells = _paired(**axes, shift=zlib.crc32(metafunc.function.__name__.encode()))
+            shift = zlib.crc32(metafunc.function.__name__.encode())
+            # A policy that few tests share gets its store where that takes no more processes.
+            rare = metafunc.definition.get_closest_marker("serving")
+            cells = _paired(**axes, shift=shift, store_row=0 if rare else shift // 7)
         metafunc.parametrize("cell", cells, ids=str)
     elif "workers" in metafunc.fixturenames:
         metafunc.parametrize("workers", axes["workers"])
 
 
-def _paired(workers, transport, stored, shift):
+def _paired(workers, transport, stored, shift, store_row):
     size = max(len(workers), len(transport), len(stored))
     return [
         Cell(
             workers[row % len(workers)],
             transport[(row + shift) % len(transport)],
-            stored[-1] if row == shift // 7 % size else stored[0],
+            stored[-1] if row == store_row % size else stored[0],
         )
         for row in range(size)
     ]

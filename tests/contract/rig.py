@@ -11,7 +11,8 @@ import remoor
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE, until
 
-POOL = 2
+POOL = 1
+"""One worker, so that neighbours in a pool really do share a process."""
 WORKERS = (0, POOL, "per-session")
 TRANSPORTS = ("in-process", "ipc", "tcp", "ws")
 KEY = "chat"
@@ -24,6 +25,19 @@ shared_workers = only(workers=(0, POOL))
 remote = only(transport=("ipc", "tcp", "ws"))
 storeless = only(stored=(False,))
 stored = only(stored=(True,))
+agentless = only(workers=(0,))
+"""For a test with a policy of its own that starts no agent: workers would only cost time."""
+
+SMALL_MESSAGE = 64 * 1024
+tight_limits = serving(
+    max_queue=2,
+    max_children=2,
+    max_depth=2,
+    max_restarts=1,
+    question_timeout=0.1,
+    max_message_bytes=SMALL_MESSAGE,
+)
+"""Limits that don't disturb each other's tests, so that those can share their supervisors."""
 
 
 class Cell(NamedTuple):

@@ -163,7 +163,7 @@ async def test_with_a_secret_key_only_a_client_that_knows_the_server_key_gets_in
     ) as server:
         (address,) = server.addresses
         for key in (None, wrong):
-            with raises("unavailable", "unauthorized"):
+            with raises("unavailable", "invalid"):  # ZeroMQ does not always learn why.
                 await remoor.connect(address, token="right", server_key=key, timeout=0.2)
         with raises("invalid"):
             await remoor.connect(address, token="right", server_key="not a key")

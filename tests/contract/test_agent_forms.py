@@ -10,7 +10,7 @@ import threading
 import pytest
 
 import remoor
-from tests.contract.rig import POOL, serving, shared_workers
+from tests.contract.rig import serving, shared_workers
 from tests.support.agents import forever, plain_scripted, script
 from tests.support.checks import collect, data, first, history, logged, raises, run
 from tests.support.processes import until_dead
@@ -240,18 +240,19 @@ async def test_a_plain_agent_spawns_something_like_a_popen(rig):
     await until_dead(sleeper)
 
 
-async def test_the_worker_mode_decides_which_process_hosts_an_agent(workers):
+@pytest.mark.parametrize(("mode", "processes"), [(0, 1), (2, 2), ("per-session", 3)])
+async def test_the_worker_mode_decides_which_process_hosts_an_agent(mode, processes):
     async def agent(turn):
         await turn.emit(os.getpid())
         await forever(turn)
 
     policy = remoor.Policy(drain=0)
     async with (
-        remoor.Supervisor(agent, workers=workers, policy=policy) as server,
+        remoor.Supervisor(agent, workers=mode, policy=policy) as server,
         server.connect() as client,
     ):
         turns = [await (await client.open(key)).submit(None) for key in "abc"]
         pids = [await anext(turn.outputs()) for turn in turns]
         assert [(await client.inspect(key)).pid for key in "abc"] == pids
-    assert len(set(pids)) == {0: 1, POOL: POOL, "per-session": 3}[workers]
-    assert (os.getpid() in pids) == (workers == 0)
+    assert len(set(pids)) == processes
+    assert (os.getpid() in pids) == (mode == 0)

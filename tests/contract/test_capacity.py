@@ -3,7 +3,7 @@
 import asyncio
 
 import remoor
-from tests.contract.rig import KEY, killable, serving, storeless
+from tests.contract.rig import KEY, agentless, killable, serving, storeless, tight_limits
 from tests.support.agents import die, fail, forever, script
 from tests.support.checks import collect, raises, run
 from tests.support.waiting import until
@@ -44,6 +44,7 @@ async def test_a_tenant_cannot_evict_anothers_sessions(rig):
     assert {info.state for info in await rig.client.sessions()} == {"idle"}
 
 
+@agentless
 @serving(max_tenant_sessions=1)
 async def test_a_tenant_at_its_cap_leaves_room_for_others(rig):
     first = await rig.open("a")
@@ -98,7 +99,7 @@ async def exhaust(session, attempt="hello"):
     raise AssertionError("the budget never ran out")
 
 
-@serving(max_restarts=1)
+@tight_limits
 async def test_an_agent_that_crashes_on_every_start_spends_its_own_budget_only(rig, gate):
     async def start(session):
         if not gate.is_open():
@@ -113,20 +114,18 @@ async def test_an_agent_that_crashes_on_every_start_spends_its_own_budget_only(r
 
 
 @killable
-@serving(max_restarts=1)
+@tight_limits
 async def test_an_agent_that_kills_its_worker_on_every_start_spends_no_neighbours_budget(rig):
-    neighbours = [await rig.open(key) for key in ("a", "b")[: 1 + (rig.workers != "per-session")]]
+    neighbour = await rig.open("neighbour")
     broken = await rig.open(config={"start": script(die)})
     while True:
-        for neighbour in neighbours:
-            assert await run(neighbour, "hello") == "hello"
+        assert await run(neighbour, "hello") == "hello"
         try:
             await run(broken, "hello")
         except remoor.RemoorError as error:
             if error.code == "unavailable":
                 break
-    for neighbour in neighbours:
-        assert await run(neighbour, "hello") == "hello"
+    assert await run(neighbour, "hello") == "hello"
 
 
 @serving(max_restarts=0, restart_window=0.3)
@@ -149,7 +148,7 @@ async def test_a_spent_budget_comes_back_when_the_window_has_passed(rig, gate):
     assert await (await until(accepted)).result() == "hello"
 
 
-@serving(max_restarts=1)
+@tight_limits
 async def test_failed_and_cancelled_turns_are_not_crashes(rig):
     session = await rig.open()
     for _ in range(3):

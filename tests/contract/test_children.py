@@ -3,7 +3,7 @@
 import asyncio
 
 import remoor
-from tests.contract.rig import KEY, serving
+from tests.contract.rig import KEY, tight_limits
 from tests.support.agents import forever, script
 from tests.support.checks import collect, first, raises, run
 
@@ -88,7 +88,7 @@ async def test_a_parent_must_exist_and_cannot_be_changed(rig):
     assert {i.key: i.parent for i in await rig.client.sessions()} == {"a": None, "b": "a"}
 
 
-@serving(max_children=2, max_depth=2)
+@tight_limits
 async def test_depth_and_fan_out_are_bounded(rig):
     await rig.open()
     opened = await asyncio.gather(

@@ -7,7 +7,7 @@ import random
 import time
 
 import remoor
-from tests.contract.rig import KEY, only, remote, serving, storeless
+from tests.contract.rig import KEY, agentless, only, remote, serving, storeless
 from tests.support.agents import forever, script
 from tests.support.checks import collect, data, history, raises, run
 from tests.support.waiting import until
@@ -142,6 +142,7 @@ async def test_an_open_that_its_caller_gave_up_on_leaves_no_owner(rig):
 
 
 @remote
+@agentless
 @serving(client_timeout=0.4)
 async def test_a_peer_that_vanishes_without_a_fin_is_found_by_both_ends(rig):
     client, proxy = await rig.proxied()

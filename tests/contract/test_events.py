@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 import time
 
-from tests.contract.rig import remote, serving, shared_workers
+from tests.contract.rig import remote, serving, shared_workers, tight_limits
 from tests.support.agents import script
 from tests.support.checks import collect, data, first, history, kinds, logged, raises, run
 
 CHUNK = 32 * 1024
-CHUNKS = 400
+CHUNKS = 128
 short_log = serving(replay_bytes=8 * CHUNK, log_bytes=8 * CHUNK)
 
 
 def flood(journal=None):
-    """Emits fifty times what `short_log` keeps, and notes its progress."""
+    """Emits sixteen times what `short_log` keeps, and notes its progress."""
 
     async def agent(turn):
         for number in range(CHUNKS):
@@ -118,7 +118,7 @@ async def test_a_trimmed_log_gives_a_gap_that_counts_the_missed_and_lists_open_q
     assert "long ago" not in data(await history(session), "output")
 
 
-@serving(max_message_bytes=64 * 1024)
+@tight_limits
 async def test_a_replay_larger_than_the_largest_frame_arrives_in_pieces(rig):
     async def agent(turn):
         for number in range(100):

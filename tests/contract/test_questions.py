@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 
-from tests.contract.rig import KEY, killable, remote, serving
+from tests.contract.rig import KEY, killable, remote, tight_limits
 from tests.support.agents import script
 from tests.support.checks import data, first, history, kinds, logged, raises, run
 
@@ -95,12 +95,12 @@ async def test_ask_raises_after_its_own_timeout(rig):
         await session.answer(settled["id"], "too late")
 
 
-@serving(question_timeout=0.1)
+@tight_limits
 async def test_question_timeout_caps_any_longer_one(rig):
     session = await rig.open()
     began = time.monotonic()
     assert await run(session, asking(timeout=600)) == "nobody answered"
-    assert time.monotonic() - began >= 0.1
+    assert time.monotonic() - began >= rig.policy.question_timeout
 
 
 async def test_a_question_is_withdrawn_when_its_asker_gives_up_or_its_turn_ends(rig, gate):

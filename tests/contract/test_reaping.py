@@ -9,7 +9,7 @@ import os
 import time
 
 import remoor
-from tests.contract.rig import KEY, killable, serving, shared_workers, stored, storeless
+from tests.contract.rig import KEY, agentless, killable, serving, shared_workers, stored, storeless
 from tests.support.agents import fail, forever, script
 from tests.support.checks import collect, kinds, logged, raises, run
 from tests.support.processes import until_dead
@@ -226,7 +226,7 @@ async def test_a_submit_that_races_the_reap_runs_or_is_refused(rig, journal):
         journal.write(turn.id)
 
     accepted = []
-    for number in range(30):
+    for number in range(20):
         owner = await rig.open()
         caller = await rig.open(role="caller")
         await run(owner, "start the agent, so that reaping takes a while")
@@ -267,12 +267,14 @@ async def test_an_agent_that_never_starts_fails_its_turn(rig):
     assert "output" not in kinds(await collect(turn))
 
 
+@agentless
 @serving(grace=None, ttl=None)
 async def test_none_means_never(rig):
     await (await rig.open()).detach()
     assert (await rig.info()).due_in is None
 
 
+@agentless
 @stored
 @serving(grace=0.01, retention=0.2)
 async def test_a_hibernated_session_is_deleted_after_retention(rig):

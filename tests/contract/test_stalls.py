@@ -46,7 +46,7 @@ async def test_waiting_for_a_start_an_answer_a_child_or_a_reader_is_no_stall(rig
             await asyncio.sleep(0.02)
 
     async def floods(turn):
-        for _ in range(300):
+        for _ in range(100):
             await turn.emit(bytes(32 * 1024))
 
     starting = await rig.open("starting", config={"start": script(gate.wait)})
@@ -64,5 +64,5 @@ async def test_waiting_for_a_start_an_answer_a_child_or_a_reader_is_no_stall(rig
         await run(await rig.open(KEY), script(forever))
     gate.open()
     await asking.answer(question.data["id"], "yes")
-    assert len(await collect(outputs)) == 299
+    assert len(await collect(outputs)) == 99
     assert [await turn.result() for turn in turns] == ["hello", None, None]

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 import remoor
-from tests.contract.rig import serving
+from tests.contract.rig import tight_limits
 from tests.support.agents import WHO, fail, forever, script
 from tests.support.checks import collect, data, first, history, kinds, logged, raises, run
 from tests.support.waiting import until
@@ -218,7 +218,7 @@ async def test_giving_up_on_a_result_leaves_the_turn_and_other_waiters_alone(rig
     assert (await turn.status())["status"] == "completed"
 
 
-@serving(max_queue=2)
+@tight_limits
 async def test_a_full_queue_refuses_until_there_is_room(rig):
     session = await rig.open()
     await run(session, "warm up")

@@ -5,12 +5,9 @@ import math
 
 import msgspec
 
-from tests.contract.rig import remote, serving
+from tests.contract.rig import SMALL_MESSAGE, remote, tight_limits
 from tests.support.agents import WHO, script
 from tests.support.checks import collect, history, raises, run
-
-LIMIT = 64 * 1024
-small_messages = serving(max_message_bytes=LIMIT)
 
 VALUES = [
     *(None, True, False, 0, -(2**63), 2**64 - 1, 1.5, math.inf),
@@ -96,9 +93,9 @@ async def test_an_input_that_cannot_be_encoded_is_refused_and_nothing_happens(ri
     assert await history(session) == []
 
 
-@small_messages
+@tight_limits
 async def test_a_value_over_the_limit_is_refused_wherever_it_is_given(rig):
-    huge = bytes(LIMIT + 1)
+    huge = bytes(SMALL_MESSAGE + 1)
     session = await rig.open()
     for call in (
         lambda: session.submit(huge),
@@ -112,7 +109,7 @@ async def test_a_value_over_the_limit_is_refused_wherever_it_is_given(rig):
     assert await rig.keys() == [session.key]
 
     async def emits(turn):
-        await turn.emit(bytes(LIMIT + 1))
+        await turn.emit(bytes(SMALL_MESSAGE + 1))
 
     with raises("failed", match="max_message_bytes"):
         await run(session, script(emits))
@@ -120,15 +117,15 @@ async def test_a_value_over_the_limit_is_refused_wherever_it_is_given(rig):
 
 
 @remote
-@small_messages
+@tight_limits
 async def test_a_message_that_is_too_large_is_not_sent_again_after_a_reconnect(rig):
     client, proxy = await rig.proxied()
     session = await client.open()
     with raises("too_large"):
-        await session.submit(bytes(2 * LIMIT))
+        await session.submit(bytes(2 * SMALL_MESSAGE))
     assert proxy.accepted == 1
     sent = proxy.sent
     for _ in range(2):
         proxy.cut()
         assert await history(session) == []
-    assert proxy.sent - sent < LIMIT
+    assert proxy.sent - sent < SMALL_MESSAGE
