@@ -124,6 +124,8 @@ class Binding(Struct, gc=False):
     role: Role
     name: str | None
     stamp: str | None
+    rank: tuple[int, bool, int]
+    """Orders the attaches of one handle."""
 
 
 class Reader(Struct):
