@@ -9,7 +9,7 @@ from typing import Any
 
 from remoor.actors.storage import Holder
 from remoor.protocol.errors import RemoorError
-from remoor.supervisor.store.postgres import Postgres, unreachable
+from remoor.supervisor.store.postgres import NODE_NAME, Postgres, unreachable
 
 RENEWALS = 5
 """Per lease."""
@@ -28,6 +28,11 @@ _RENEW = f"""
     SELECT (SELECT value FROM meta WHERE name = 'departures'),
         EXISTS (SELECT FROM nodes WHERE expires <= clock_timestamp())
     FROM renewed"""
+# A node that stalled inside a transaction still locks its row, and would never be swept.
+_DISCONNECT = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND application_name IN (
+        SELECT ?::text || id FROM nodes WHERE expires <= clock_timestamp())"""
 _SWEEP = f"""
     WITH gone AS (
         DELETE FROM nodes WHERE id IN (
@@ -59,6 +64,7 @@ class Lease:
         self._driver = Postgres(url, seconds)
         self._thread = ThreadPoolExecutor(1, "remoor-lease")
         self._renewing: asyncio.Task[None] | None = None
+        self._number = 0
         self._until = 0.0
 
     async def take(self, card: Holder) -> int:
@@ -72,10 +78,10 @@ class Lease:
                 rows = await self._execute(f"{insert} RETURNING id", (*card[1:], self._seconds))
         except TimeoutError:
             raise unreachable(TimeoutError("it did not answer")) from None
-        self._driver.node = number = int(rows[0][0])
+        self._number = int(rows[0][0])
         self._extend(asked)
         self._renewing = asyncio.create_task(self._keep(), name="remoor renewal")
-        return number
+        return self._number
 
     async def give_up(self) -> None:
         if self._renewing:
@@ -83,7 +89,7 @@ class Lease:
         try:
             with suppress(RemoorError, TimeoutError):  # Then it runs out by itself.
                 async with asyncio.timeout(LEAVE_SECONDS):
-                    await self._execute(_LEAVE, (self._driver.node,))
+                    await self._execute(_LEAVE, (self._number,))
         finally:
             self._driver.abort()
             self._thread.submit(self._driver.close)
@@ -110,13 +116,16 @@ class Lease:
     async def _renew(self) -> str | None:
         """Returns the count of departures, or None if the lease is gone."""
         asked = time.monotonic()
-        rows = await self._execute(_RENEW, (self._seconds, self.draining, self._driver.node))
+        rows = await self._execute(_RENEW, (self._seconds, self.draining, self._number))
         if not rows or time.monotonic() >= self._until:  # Then the keepers have acted already.
             return None
         self._extend(asked)
         departures, any_expired = rows[0]
-        swept = await self._execute(_SWEEP) if any_expired else []
-        return str(swept[0][0] if swept else departures)
+        if any_expired:
+            await self._execute(_DISCONNECT, (NODE_NAME,))
+            if swept := await self._execute(_SWEEP):
+                ((departures,),) = swept
+        return str(departures)
 
     def _extend(self, asked: float) -> None:
         """Counted from the asking, which is before the database read its own clock."""

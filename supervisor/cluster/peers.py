@@ -8,6 +8,7 @@ import asyncio
 import hmac
 import itertools
 import secrets
+from collections import deque
 from collections.abc import Callable
 
 import msgspec
@@ -17,6 +18,7 @@ from remoor._link.curve import keygen
 from remoor._link.dialing import dial
 from remoor._link.link import Link
 from remoor._link.tunnel import Tunnels
+from remoor._log import log
 from remoor.actors import messages
 from remoor.actors.storage import Holder
 from remoor.protocol.address import Address, parse
@@ -31,6 +33,7 @@ from remoor.supervisor.listening import Listener
 from remoor.supervisor.node import Node
 
 DIAL_SECONDS = 1.5
+MAX_REPORTED = 256
 
 _passport = msgspec.json.Decoder(tuple[Grant, tuple[str, ...]]).decode
 
@@ -51,15 +54,17 @@ class Peers:
         self._node: Node | None = None
         self._dialled: dict[int, asyncio.Task[Outgoing]] = {}
         self._accepted: set[Link] = set()
+        self._reported: deque[int] = deque(maxlen=MAX_REPORTED)
+        """The nodes that the log says are unreachable."""
 
     def serve(self, node: Node | None) -> None:
         """Work for this epoch's node. Links do not outlive an epoch."""
         self._node = node
         for link in list(self._accepted):
-            link.lost("a new epoch began")
+            link.lost("the epoch has ended")
         for task in list(self._dialled.values()):
             if not task.cancel() and not task.cancelled() and not task.exception():
-                task.result().link.lost("a new epoch began")
+                task.result().link.lost("the epoch has ended")
         self._dialled.clear()
 
     async def close(self) -> None:
@@ -68,12 +73,14 @@ class Peers:
 
     async def reach(self, holder: Holder) -> "Outgoing":
         """Raises `RemoorError` if the node does not answer promptly."""
+        if self._node is None:
+            raise RemoorError("unavailable", "the epoch has ended")
         task = self._dialled.get(holder.node)
         if task is None:
             task = self._dialled[holder.node] = asyncio.create_task(self._dial(holder))
         await asyncio.wait([task])
         if task.cancelled():
-            raise RemoorError("unavailable", "a new epoch began")
+            raise RemoorError("unavailable", "the epoch has ended")
         return task.result()
 
     async def _dial(self, holder: Holder) -> "Outgoing":
@@ -91,10 +98,19 @@ class Peers:
             forget()
             if outgoing:
                 outgoing.link.close()
-            if isinstance(exc, TimeoutError):
-                raise RemoorError("unavailable", "it did not answer") from None
+            if isinstance(exc, TimeoutError | RemoorError):
+                raise self._unreachable(holder, exc) from None
             raise
+        if holder.node in self._reported:
+            self._reported.remove(holder.node)
         return outgoing
+
+    def _unreachable(self, holder: Holder, cause: Exception) -> RemoorError:
+        why = cause.message if isinstance(cause, RemoorError) else "it did not answer"
+        if holder.node not in self._reported:
+            self._reported.append(holder.node)
+            log.warning("node unreachable", node=holder.node, address=holder.address, reason=why)
+        return RemoorError("unavailable", why)
 
     def _accept(self, channel: Channel) -> None:
         def admit(hello: object) -> None:

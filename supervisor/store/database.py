@@ -110,10 +110,11 @@ class Database:
             if first := self.execute(sql, (tenant, call)):
                 return _pointed(first[0][0])._replace(now=before)
             result = point(query, before)
-            self.execute("DELETE FROM names WHERE tenant = ? AND name = ?", (tenant, name))
-            if now := result.now:
-                row = (tenant, name, now.key.encode(), now.stamp.encode())
-                self.execute("INSERT INTO names VALUES (?, ?, ?, ?)", row)
+            if result.now != before:  # Writing it back could undo another node's erase.
+                self.execute("DELETE FROM names WHERE tenant = ? AND name = ?", (tenant, name))
+                if now := result.now:
+                    row = (tenant, name, now.key.encode(), now.stamp.encode())
+                    self.execute("INSERT INTO names VALUES (?, ?, ?, ?)", row)
             if query.claim is None:
                 made, outcome = self._unix(), msgspec.msgpack.encode(result)
                 self.execute("DELETE FROM calls WHERE made < ?", (made - CALL_SECONDS,))

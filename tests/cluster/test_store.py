@@ -1,0 +1,189 @@
+"""Joining a database, and what its fence lets through."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+import remoor
+from remoor.actors import storage as q
+from remoor.supervisor.cluster.holding import SharedDatabase
+from remoor.supervisor.store import postgres
+from tests.durability.agents import halves
+from tests.support.agents import echo, script
+from tests.support.checks import collect, raises, run
+from tests.support.postgres import query
+from tests.support.waiting import block_until, until
+
+ROW = q.Write("tenant", "chat", "incarnation", q.Row(b"record", "chat", None))
+
+
+@pytest.fixture
+def new_store(url):
+    """Makes a node's row, and gives that node's store. Nothing renews its lease."""
+    postgres.prepare(url, 60)
+
+    def new(number=None):
+        insert = "INSERT INTO nodes VALUES (DEFAULT, '', '', '', 'infinity') RETURNING id"
+        driver = postgres.Postgres(url, 60, number or query(url, insert)[0][0])
+        stack.callback(driver.close)
+        return SharedDatabase(driver)
+
+    with contextlib.ExitStack() as stack:
+        yield new
+
+
+def waits_for_a_lock(url):
+    sql = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type ="
+    return query(url, f"{sql} 'Lock'")
+
+
+def at_once(*calls):
+    barrier = threading.Barrier(len(calls))
+
+    def together(call):
+        barrier.wait()
+        return call()
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(together, calls))
+
+
+def test_nodes_that_start_at_once_create_one_schema(url):
+    found = at_once(*[lambda: postgres.prepare(url, 60)] * 6)
+    assert len(set(found)) == 1
+
+
+async def test_a_newer_format_is_refused_and_left_alone(url, cluster):
+    postgres.prepare(url, 60)
+    query(url, "UPDATE meta SET value = '99' WHERE name = 'format'")
+    with raises("invalid", match="newer format 99.*upgrade remoor"):
+        await cluster.add()
+    assert query(url, "SELECT value FROM meta WHERE name = 'format'") == [("99",)]
+
+
+async def test_a_schema_that_is_not_ours_is_refused(url, cluster):
+    query(url, "CREATE SCHEMA remoor; CREATE TABLE remoor.invoices ()")
+    with raises("invalid", match="tables that are not remoor's"):
+        await cluster.add()
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [
+        ("remoor:hunter2@127.0.0.1:{port}/postgres", "authentication failed"),
+        ("remoor@127.0.0.1:{port}/postgres?password=hunter2", "authentication failed"),
+        ("remoor:hunter2@127.0.0.1:{closed}/postgres", "refused"),
+        ("remoor:hunter2%zz@127.0.0.1:{port}/postgres", "malformed"),
+        ("remoor:hunter2%ff@127.0.0.1:{port}/postgres", "malformed"),
+        ("remoor:hunter2@[::1/postgres", "malformed"),
+        ("remoor:x@%2Fhunter2@127.0.0.1:{port}/postgres", "malformed"),
+        ("127.0.0.1:hunter2/x@127.0.0.1:{port}/postgres", "malformed"),
+        ("remoor:hunter2@127.0.0.1:{port}/postgres?hunter2", "malformed"),
+    ],
+)
+async def test_an_error_names_its_cause_and_never_the_password(server, caplog, address, cause):
+    caplog.set_level(logging.DEBUG, "remoor")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        store = "postgresql://" + address.format(port=server.port, closed=closed.getsockname()[1])
+        with raises("invalid", "unavailable", match=cause) as caught:
+            await remoor.Supervisor(echo, store=store).__aenter__()
+    assert "hunter2" not in f"{caught.value!r} {caplog.text}"
+    assert caught.value.__context__ is None or caught.value.__suppress_context__
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"handoff": True}, "to upgrade, start a new node and then stop the old one"),
+        ({"policy": remoor.Policy(lease=None)}, "lease cannot be never"),
+        ({"peer_address": "tcp://0.0.0.0:7000"}, "as other nodes reach it"),
+        ({"peer_address": "ipc:///tmp/peer"}, "tcp://HOST:PORT"),
+        ({"peer_address": "tcp://127.0.0.1:7000", "store": None}, "share a postgresql://"),
+    ],
+)
+def test_options_that_cannot_work_say_what_to_do(options, advice):
+    with raises("invalid", match=advice):
+        remoor.Supervisor(echo, **{"store": "postgresql://127.0.0.1/unused"} | options)
+
+
+def test_one_of_many_nodes_gets_a_key(new_store):
+    stores = [new_store() for _ in range(4)]
+    for key in "abcdefgh":
+        load = q.Load("tenant", key)
+        found = at_once(*(lambda store=store, load=load: store.load(load) for store in stores))
+        (winner,) = (s.driver.node for s, f in zip(stores, found, strict=True) if not f.holder)
+        assert {f.holder.node for f in found if f.holder} == {winner}
+
+
+def test_a_family_has_one_holder_even_before_it_is_stored(new_store):
+    one, other = new_store(), new_store()
+    assert not one.load(q.Load("tenant", "parent")).holder
+    assert not one.load(q.Load("tenant", "child", "parent")).holder
+    assert other.load(q.Load("tenant", "grandchild", "child")).holder.node == one.driver.node
+    assert not other.load(q.Load("another tenant", "child", "parent")).holder
+
+
+@pytest.mark.parametrize("fate", ["UPDATE nodes SET expires = now()", "DELETE FROM nodes"])
+def test_a_node_without_its_lease_can_change_nothing(url, new_store, fate):
+    store = new_store()
+    query(url, fate)
+    changes = [q.Load("tenant", "chat"), q.Point("tenant", "tab", "chat", "call")]
+    error, answers = store.run([ROW], changes, False)
+    assert [error, *(answer.reason for answer in answers)] == ["this node's lease has run out"] * 3
+    for table in ("sessions", "leases", "names"):
+        assert query(url, f"SELECT * FROM {table}") == []
+
+
+def test_a_new_connection_waits_for_a_commit_that_the_old_one_left_in_doubt(url, new_store):
+    old = new_store()
+    new = new_store(old.driver.node)
+    with ThreadPoolExecutor(1) as thread:
+        with old.transaction():
+            old.execute("INSERT INTO sessions VALUES ('tenant', 'chat', 'id', 'chat', NULL, 'x')")
+            loading = thread.submit(new.load, q.Load("tenant", "chat"))
+            block_until(lambda: loading.done() or waits_for_a_lock(url))
+        assert loading.result().record == b"x"
+
+
+def test_a_refused_bind_does_not_revive_a_name_that_is_being_erased(url, new_store):
+    holder, other = new_store(), new_store()
+    holder.point(q.Point("tenant", "tab", "chat", "first"))
+    with ThreadPoolExecutor(1) as thread:
+        with holder.transaction():
+            holder.execute("DELETE FROM names WHERE key = 'chat'")
+            binding = thread.submit(other.point, q.Point("tenant", "tab", "new", "second", "wrong"))
+            block_until(lambda: binding.done() or waits_for_a_lock(url))
+        assert not binding.result().done
+    assert query(url, "SELECT * FROM names") == []
+
+
+async def test_a_node_that_stalls_in_a_transaction_cannot_keep_its_sessions(cluster, new_store):
+    stalled = new_store()
+    stalled.load(q.Load("default", "chat"))
+    stalled.driver.begin()
+    query(cluster.url, "UPDATE nodes SET expires = now()")
+    client = await cluster.join(policy={"lease": 2})
+    await until(lambda: stalled.driver.node not in cluster.nodes(), timeout=10)
+    assert await run(await client.open("chat"), "hello") == "hello"
+    with pytest.raises(psycopg.OperationalError):
+        stalled.execute("COMMIT")
+
+
+async def test_a_turn_runs_on_through_a_database_restart(server, cluster, gate):
+    holder, other = await cluster.join(), await cluster.join()
+    await holder.open("chat")
+    turn = await (await other.open("chat")).submit(script(halves(gate)))
+    await gate.reached()
+    before = cluster.nodes()
+    await asyncio.to_thread(server.restart)
+    assert [info.key for info in await other.sessions()] == ["chat"]
+    gate.open()
+    assert await collect(turn.outputs()) == list(range(20))
+    assert cluster.nodes() == before
