@@ -96,7 +96,13 @@ SETTINGS = (
         many=True,
     ),
     Setting("workers", "N|per-session", "Worker processes. Default: one per core.", _parse_workers),
-    Setting("store", "PATH|URL|none", "A SQLite file or postgresql://... Default: a private file."),
+    Setting(
+        "store",
+        "PATH|URL|none",
+        "A SQLite file or postgresql://... Default: a private file.",
+        secret=True,
+    ),
+    Setting("peer_address", "ADDRESS", "On PostgreSQL, the tcp://host:port for other nodes."),
     Setting("token", "[TENANT:]TOKEN", "Admit this token.", default=(), many=True, secret=True),
     Setting(
         "readonly_token",

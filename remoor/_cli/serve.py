@@ -67,6 +67,7 @@ def _supervisor(settings: Mapping[str, Any]) -> "remoor.Supervisor":
         auth=auth or None,
         secret_key=secret_key,
         handoff=settings["handoff"],
+        peer_address=settings["peer_address"],
     )
 
 
