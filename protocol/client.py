@@ -161,6 +161,8 @@ class Submit(HandleRequest):
 class Await(HandleRequest):
     turn: Text
     wait: bool = True
+    digest: bytes | None = None
+    """Of the input that the turn must have: see `values.digest`."""
 
 
 class Cancel(HandleRequest):

@@ -1,5 +1,6 @@
 """Users' values as MessagePack. They are packed once, and cross the supervisor as bytes."""
 
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -124,3 +125,8 @@ def _too_long(size: int, limit: int) -> RemoorError:
     return RemoorError(
         "too_large", f"a value of {size} bytes is over max_message_bytes ({limit}); split it"
     )
+
+
+def digest(data: bytes) -> bytes:
+    """What tells one turn's input from another's."""
+    return blake2b(data, digest_size=16).digest()

@@ -1,11 +1,10 @@
 """Turns: accepted, queued, given to the agent, asked to stop, and ended exactly once."""
 
-from hashlib import blake2b
-
 from remoor.actors.messages import From
 from remoor.actors.session import log, memos, questions, readers
 from remoor.actors.session.record import input_part
 from remoor.actors.session.state import Agent, Binding, Memo, Session, Turn, call_of
+from remoor.protocol import values
 from remoor.protocol.client import Await, Cancel, Outcome, Refused, Submit
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.policy import bound
@@ -17,16 +16,20 @@ MAX_TAKEN = 1024
 
 
 def submit(s: Session, binding: Binding, asker: From, m: Submit) -> None:
-    digest = blake2b(m.input, digest_size=16).digest()
+    digest = values.digest(m.input)
     known = readers.find_turn(s, m.turn)
     if known and known.digest != digest:
-        raise RemoorError("conflict", f"turn {m.turn!r} exists with another input; use a new id")
+        raise _another_input(m.turn)
     if m.window:
         readers.check_room(s)
     turn = known or _accept(s, m, digest)
     s.done(asker)
     if m.window:
         readers.add(s, binding, m.id, m.window, m.turn, turn)
+
+
+def _another_input(turn: str) -> RemoorError:
+    return RemoorError("conflict", f"turn {turn!r} exists with another input; use a new id")
 
 
 def _accept(s: Session, m: Submit, digest: bytes) -> Turn:
@@ -171,6 +174,8 @@ def _conclude(s: Session, turn: Turn, status: str, value: bytes, error: str | No
 
 def outcome(s: Session, binding: Binding, asker: From, m: Await) -> None:
     turn = readers.known_turn(s, m.turn)
+    if m.digest not in (None, turn.digest):
+        raise _another_input(m.turn)
     if isinstance(turn, Memo):
         gone = Refused(m.id, "gap", f"the result of {m.turn!r} is no longer kept; use a store")
         s.send(asker.peer, Outcome(m.id, turn.data) if turn.data else gone)

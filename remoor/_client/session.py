@@ -14,7 +14,7 @@ from remoor._client.turn import Turn
 from remoor.protocol import client as c
 from remoor.protocol import cursor
 from remoor.protocol.errors import RemoorError
-from remoor.protocol.values import MAX_REPORT_BYTES, check_text, pack
+from remoor.protocol.values import MAX_REPORT_BYTES, check_text, digest, pack
 
 IfReloadBusy = Literal["reject", "queue"]
 
@@ -65,7 +65,8 @@ class Session:
                 raise
             # The handle was detached while the reply was lost, so the turn may well exist.
             with suppress(RemoorError):
-                await (accepted := Turn(handle, turn, call.reached)).status()
+                accepted = Turn(handle, turn, call.reached)
+                await accepted._ask(c.Await, False, digest(data)).wait()
                 return accepted
             raise refusal from None
         except asyncio.CancelledError:

@@ -1,6 +1,7 @@
 """`python -m tests.chaos --kills 1000`: kill real processes, and check the ten promises."""
 
 import asyncio
+import contextlib
 import shutil
 import tempfile
 import time
@@ -38,7 +39,8 @@ def main(kills, seed, supervisor_only, jobs):
         rounds = enumerate(sizes, seed)
         await asyncio.gather(*(job(rounds, on_kill) for _ in range(jobs)))
 
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
+    progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn())
+    with progress, contextlib.suppress(KeyboardInterrupt):  # Report the rounds that were judged.
         bar = progress.add_task("kills", total=kills)
         asyncio.run(run(lambda: progress.advance(bar)))
 
@@ -46,8 +48,8 @@ def main(kills, seed, supervisor_only, jobs):
         print(f"{count:12,}  {name}")
     done = sum(count for name, count in counts.items() if name.startswith("SIGKILL"))
     minutes = (time.monotonic() - began) / 60
-    print(f"{done:,} kills in {minutes:.1f} minutes; {len(failed)} of {len(sizes)} rounds failed")
-    raise SystemExit(bool(failed))
+    print(f"{done:,} kills in {minutes:.1f} minutes; {len(failed)} rounds failed")
+    raise SystemExit(1 if failed or done < kills else 0)
 
 
 async def play(round, counts, on_kill):

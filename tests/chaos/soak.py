@@ -113,7 +113,7 @@ def main(minutes, rate):
     for name, gauge, early, late in trends(samples):
         print(f"{name:14}{gauge:14}{early:12,}{late:12,}", "GROWS" * ((name, gauge) in found))
     print(f"{len(samples) * burst:,} sessions in {minutes:g} minutes; {len(found)} gauges grow")
-    raise SystemExit(bool(found))
+    raise SystemExit(1 if found else 0)
 
 
 if __name__ == "__main__":

@@ -271,3 +271,18 @@ async def test_a_returning_owner_leaves_a_namesake_alone(here):
                 await stale.submit("hello")
             assert await history(namesake) == []
             await here.reaches("tab", owners=1, config="theirs")
+
+
+async def test_an_id_that_is_taken_is_refused_even_if_the_reply_and_the_handle_are_lost(here):
+    await here.start()
+    async with Proxy(here.address, here.folder) as proxy, through(proxy) as client:
+        session = await client.open("tab")
+        await run(session, "first", id="turn")
+        proxy.swallow_replies()
+        sent, submitting = proxy.sent, asyncio.create_task(session.submit("second", id="turn"))
+        await until(lambda: proxy.sent > sent)
+        async with here.connect() as other:
+            await other.open("tab", takeover=True)
+            proxy.cut()
+            with raises("superseded"):
+                await submitting
