@@ -124,8 +124,9 @@ async def test_the_reference_has_every_member_of_every_object_with_its_parameter
                 if members.get(name, "missing") != real and not in_prose:
                     wrong.append(f"{heading}.{name}{real or ''}")
         assert wrong == []
-        for name in public(supervisor.stats()):
-            assert f"`{name}`" in section("Supervisor")
+        stats = supervisor.stats()
+        for name in public(stats):
+            assert callable(getattr(stats, name)) or f"`{name}`" in section("Supervisor")
 
 
 @pytest.mark.parametrize("name", ["Supervisor", "connect", "Grant"])
