@@ -13,6 +13,7 @@ from remoor.actors.effects import (
     Drained,
     Effect,
     Recovered,
+    Retry,
     Send,
     Stage,
     refuse,
@@ -174,7 +175,9 @@ class Directory(Actor):
         self.do(query)
 
     def _failed(self, failed: Failed) -> None:
-        if asker := self.queries.pop(id(failed.query))[1]:
+        if isinstance(failed.query, storage.Restless):  # Nothing else would load those sessions.
+            self.do(Retry(failed.query))
+        elif asker := self.queries.pop(id(failed.query))[1]:
             self.do(refuse(asker, store_failed(failed.reason)))
 
     def do(self, effect: Effect) -> None:

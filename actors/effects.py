@@ -50,6 +50,12 @@ class Kill(Struct):
     agent: str
 
 
+class Retry(Struct):
+    """Ask the store again, after a pause."""
+
+    query: Query
+
+
 class Forward(Struct):
     holder: Holder
     asker: From
@@ -88,6 +94,7 @@ Effect = (
     | Kill
     | Write
     | Query
+    | Retry
     | Forward
     | Consult
     | Note

@@ -59,6 +59,7 @@ class Node:
             e.Launch: pool.launch,
             e.Reclaim: pool.reclaim,
             e.Kill: lambda _, kill: pool.kill(kill.agent),
+            e.Retry: lambda actor, retry: self.journal.ask_later(actor, retry.query),
             e.Note: self._note,
             e.Recovered: lambda *_: pool.abandon_unclaimed(),
             e.Drained: lambda *_: self._drained.set(),

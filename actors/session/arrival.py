@@ -181,8 +181,7 @@ def give_up(s: Session, why: RemoorError) -> None:
 
 def _undo(s: Session) -> None:
     family.leave(s)
-    if s.names or s.asking:
-        s.changes().erase = True
+    record.drop_claims(s)
     s.move("refused")
     record.reset(s)
 

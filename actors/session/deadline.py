@@ -30,6 +30,8 @@ def deadline(s: Session, policy: Policy) -> Deadline:
 def deadlines(s: Session, policy: Policy) -> Iterator[Deadline]:
     if s.phase in ("creating", "waking") or (s.phase == "loading" and s.asking):
         yield s.since + ERRAND_TIMEOUT, "errand", None
+    if s.phase in ("hibernating", "closing") and s.asking:
+        yield s.since + ERRAND_TIMEOUT, "query", None
     if s.agent and s.agent.phase != "ready":
         yield _agent(s.agent, policy)
     elif s.turn and s.turn.started:

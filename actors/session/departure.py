@@ -106,6 +106,8 @@ def crash(s: Session) -> None:
                 s.refuse(message, RemoorError("unavailable", f"{s.key!r} could not be loaded"))
             elif isinstance(message, Describe):
                 s.tell(Described(message.listing, s.key, None))
+        if s.phase == "creating":
+            record.drop_claims(s)
         family.leave(s)
         s.tell(Standing(s.tenant, s.key, seated=False, evictable=False))
         record.reset(s)

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from remoor.actors.messages import Due, Lost
+from remoor.actors.effects import store_failed
+from remoor.actors.messages import Due, Lost, PassedOn
 from remoor.actors.session import agent, arrival, departure, questions, turns
 from remoor.actors.session.deadline import deadline
 from remoor.actors.session.state import Reader, Session
@@ -27,6 +28,13 @@ def _errand(s: Session, _: None) -> None:
         departure.crash(s)
     else:
         arrival.give_up(s, RemoorError("unavailable", "the session could not be opened in time"))
+
+
+def _query(s: Session, _: None) -> None:
+    waiting, s.waiting, s.asking = s.waiting, [], None
+    for message in waiting:
+        asker = message.asker if isinstance(message, PassedOn) else message
+        s.refuse(asker, store_failed("it does not answer"))
 
 
 def _start_timeout(s: Session, _: None) -> None:
@@ -65,6 +73,7 @@ def _reader(s: Session, reader: Reader) -> None:
 
 EXPIRIES: dict[str, Expiry] = {
     "errand": Expiry(_errand, "the request that waits for it is refused"),
+    "query": Expiry(_query, "it stops waiting for the store"),
     "start_timeout": Expiry(_start_timeout, "the agent fails unless it has started"),
     "kill_after": Expiry(lambda s, _: agent.kill(s), "the agent is killed unless it has stopped"),
     "killed": Expiry(_killed, "the killed agent counts as dead"),

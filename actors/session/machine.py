@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from remoor.actors import messages as m
-from remoor.actors.effects import Effect, store_failed
+from remoor.actors.effects import Effect, Retry, store_failed
 from remoor.actors.session import (
     agent,
     arrival,
@@ -183,13 +183,18 @@ def _failed(s: Session, failed: Failed) -> None:
     elif s.phase == "creating":
         arrival.give_up(s, store_failed(failed.reason))
     else:
-        waiting, s.waiting, s.asking = s.waiting, [], None
+        waiting, s.waiting = s.waiting, []
         for message in waiting:
             if isinstance(message, m.From | m.PassedOn):
                 asker = message if isinstance(message, m.From) else message.asker
                 s.refuse(asker, store_failed(failed.reason))
-            elif isinstance(message, m.Describe):
-                describe.describe(s, message)
+            else:
+                s.waiting.append(message)
+        # A client can try again, but recovery and relatives speak only once.
+        if s.waiting:
+            s.effects.append(Retry(failed.query))
+        else:
+            s.asking = None
 
 
 SIGNALS: dict[type, Handler] = {

@@ -3,7 +3,7 @@
 import msgspec
 
 from remoor.actors.session.state import Record, Session, Turn
-from remoor.actors.storage import Row, Stored
+from remoor.actors.storage import Load, Row, Stored
 from remoor.actors.world import World
 from remoor.protocol.values import EMPTY
 
@@ -53,6 +53,14 @@ def restore(s: Session, stored: Stored) -> None:
     s.last_sign = s.idle_since = s.ownerless_since = s.now
     s.owned = s.owners_returning = s.owned and s.on_disconnect == "close"
     s.move("stored at work" if s.rested is None else "stored at rest")
+
+
+def drop_claims(s: Session) -> None:
+    """Its creation has failed, so the names that it claimed are free again."""
+    if s.names or s.asking:
+        s.changes().erase = True
+    if s.asking and s.world.durable:  # A claim on its way may land after the erase.
+        s.effects.append(Load(s.tenant, s.key))
 
 
 def reset(s: Session) -> None:

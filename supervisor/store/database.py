@@ -98,6 +98,10 @@ class Database:
         rows = self.execute(f"{_LAST_EVENTS} WHERE s.tenant = ? AND s.key = ?", (tenant, key))
         if not rows:
             return q.Stored(None, names)
+        if not rows[0][2]:  # Its creation was cut short after it had claimed a name.
+            for table in ("names", "sessions"):
+                self.execute(f"DELETE FROM {table} WHERE tenant = ? AND key = ?", (tenant, key))
+            return q.Stored(None, {})
         parts = self.execute("SELECT name, data FROM parts WHERE session = ?", (rows[0][1],))
         return _stored(rows[0], names, {name.decode(): data for name, data in parts})
 
@@ -119,6 +123,10 @@ class Database:
                 made, outcome = self._unix(), msgspec.msgpack.encode(result)
                 self.execute("DELETE FROM calls WHERE made < ?", (made - CALL_SECONDS,))
                 self.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", (tenant, call, made, outcome))
+            elif result.done and result.now:
+                sql = "INSERT INTO sessions VALUES (?, ?, '', ?, NULL, ?) ON CONFLICT DO NOTHING"
+                key = result.now.key.encode()
+                self.execute(sql, (tenant, key, key, b""))
             return result
 
     def lock_name(self, tenant: bytes, name: bytes) -> None:
@@ -159,7 +167,8 @@ class Database:
     def page(self, query: q.Page) -> list[tuple[str, q.Stored]]:
         tenant = query.tenant.encode()
         rows = self.execute(
-            f"{_LAST_EVENTS} WHERE s.tenant = ? AND s.key > ? ORDER BY s.key LIMIT ?",
+            f"{_LAST_EVENTS} WHERE s.tenant = ? AND s.key > ? AND s.id <> ''"
+            " ORDER BY s.key LIMIT ?",
             (tenant, query.after.encode(), query.limit),
         )
         names = self._names(tenant, rows[0][0], rows[-1][0]) if rows else {}

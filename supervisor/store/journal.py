@@ -76,6 +76,9 @@ class Journal:
         self._queries.append((actor, query))
         self._kick()
 
+    def ask_later(self, actor: Actor, query: Query) -> None:
+        self._loop.call_later(RETRY_EVERY, self.ask, actor, query)
+
     def stop(self) -> None:
         self._stopped = True
         if self._pause:

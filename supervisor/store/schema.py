@@ -5,7 +5,8 @@ FORMAT = 1
 
 TABLES = (
     "CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    # `record` is a MessagePack map: `Record`, in actors/session/state.py.
+    # `record` is a MessagePack map: `Record`, in actors/session/state.py. It and `id` are empty
+    # from a new session's claim of a name to its first write, so that recovery finds the claim.
     """CREATE TABLE sessions (
         tenant BLOB NOT NULL, key BLOB NOT NULL, id TEXT NOT NULL, root BLOB NOT NULL,
         rested DOUBLE PRECISION, record BLOB NOT NULL, PRIMARY KEY (tenant, key))""",

@@ -88,7 +88,7 @@ def _merged(writes: list[Write]) -> list[Write]:
 
 def _erase(execute: Execute, w: Write) -> None:
     address = (w.tenant.encode(), w.key.encode())
-    execute("DELETE FROM sessions WHERE tenant = ? AND key = ? AND id = ?", (*address, w.id))
+    execute("DELETE FROM sessions WHERE tenant = ? AND key = ? AND id IN (?, '')", (*address, w.id))
     execute("DELETE FROM names WHERE tenant = ? AND key = ?", address)
     for table in ("events", "parts", "memos"):
         execute(f"DELETE FROM {table} WHERE session = ?", (w.id,))

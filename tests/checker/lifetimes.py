@@ -35,7 +35,11 @@ def orphans_get_one_grace(e):
     keepers = {call.tenant for call in e.calls["open"] if call.how.get("on_disconnect") == "keep"}
     for info in e.all["info"]:
         orphan = info.state == "idle" and not (info.owners or info.holds or info.children)
-        if orphan and info.tenant not in keepers and (info.due_in or 0) > limit(e.policy.grace) + 1e-3:
+        if (
+            orphan
+            and info.tenant not in keepers
+            and (info.due_in or 0) > limit(e.policy.grace) + 1e-3
+        ):
             yield f"it has no owner and no work, and more than a grace to live: {describe(info)}"
 
 

@@ -19,7 +19,11 @@ PROMISES = {
         logs.switches_happen_once,
         fences.answers_settle_their_own_question,
     ),
-    "no immortals": (lifetimes.always_a_deadline, lifetimes.orphans_get_one_grace, lifetimes.comes_to_rest),
+    "no immortals": (
+        lifetimes.always_a_deadline,
+        lifetimes.orphans_get_one_grace,
+        lifetimes.comes_to_rest,
+    ),
     "no early death": (
         lifetimes.work_defers_reaping,
         turns.timed_out_only_past_a_limit,
@@ -32,7 +36,11 @@ PROMISES = {
         turns.one_ending,
         logs.ends_once_after_its_outputs,
     ),
-    "no silent gap": (logs.readers_miss_nothing, logs.turn_readers_miss_nothing, logs.prompt_owners_get_no_gap),
+    "no silent gap": (
+        logs.readers_miss_nothing,
+        logs.turn_readers_miss_nothing,
+        logs.prompt_owners_get_no_gap,
+    ),
     "what was seen is stored": (
         logs.never_rewritten,
         logs.audit_finds_all,
@@ -40,7 +48,11 @@ PROMISES = {
         lifetimes.sessions_do_not_vanish,
     ),
     "nothing is left behind": (lifetimes.no_leftovers, lifetimes.sessions_at_rest_agree),
-    "neighbours don't matter": (turns.calls_return, turns.unavailable_only_by_a_fault, turns.bystander_is_served),
+    "neighbours don't matter": (
+        turns.calls_return,
+        turns.unavailable_only_by_a_fault,
+        turns.bystander_is_served,
+    ),
     "tenants don't meet": (fences.tenants_apart,),
 }
 

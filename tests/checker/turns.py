@@ -101,7 +101,9 @@ def interrupted_only_by_a_fault(e):
 
 def failed_only_by_its_agent(e):
     for submit, _, error in _ended_as(e, "failed"):
-        if not any(cause in error for cause in ("as scripted", "could not start", "keeps crashing")):
+        if not any(
+            cause in error for cause in ("as scripted", "could not start", "keeps crashing")
+        ):
             yield f"its script does not fail with {error}: {describe(submit)}"
 
 

@@ -112,7 +112,9 @@ class User:
     async def consume(self, session, events, pause, **how):
         history, number, count = self.history, self.workload.new_token(), 0
         about = {"reader": number, "tenant": self.tenant, "key": session.key}
-        reader = history.record("reader", **about, **how, pause=pause, session=session.id, code=None)
+        reader = history.record(
+            "reader", **about, **how, pause=pause, session=session.id, code=None
+        )
         try:
             async with aclosing(events):
                 async for event in events:
@@ -213,6 +215,16 @@ class User:
         return infos
 
     def saw(self, info):
-        fields = ("key", "state", "owners", "turn", "holds", "children", "due_in", "config", "report")
+        fields = (
+            "key",
+            "state",
+            "owners",
+            "turn",
+            "holds",
+            "children",
+            "due_in",
+            "config",
+            "report",
+        )
         seen = {field: getattr(info, field) for field in fields}
         self.history.record("info", tenant=self.tenant, session=info.id, **seen)

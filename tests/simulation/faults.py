@@ -177,7 +177,7 @@ async def commit_in_doubt(system, target, seconds):
 async def store_hang(system, target, seconds):
     if not system.supervisor:
         return False
-    seconds = 125 if target == 0 else seconds
+    seconds = 130 if target == 0 else seconds
     system.history.fault("the store is silent", *store_hang.harms, lasts=seconds)
     queue = system.supervisor.store.queue
     queue.free_at = max(queue.free_at, system.loop.now + seconds)

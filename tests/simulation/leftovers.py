@@ -6,12 +6,16 @@ def at_rest(system):
     node, pool = supervisor.node, supervisor.pool
     directory, seats = node.directory, node.directory.seats
     workers = [keeper.worker for keeper in system.keepers.values() if keeper.worker]
+    queries = [then.__name__ for then, _ in directory.queries.values()]
+    upkeep = ("RunningClock.", "Reaper.", "Process.")
+    if queries == ["_expire"]:  # A sweep for `retention` happens to be under way.
+        queries, upkeep = [], (*upkeep, "Store.", "Journal.")
     tables = {
         "session actors": [key for keys in directory.sessions.values() for key in keys],
         "tenants": directory.sessions,
         "seats": [*seats.taken, *seats.evictable, *seats.heirs],
         "seat count": seats.total,
-        "listings and queries": [*directory.listings, *directory.queries.values()],
+        "listings and queries": [*directory.listings, *queries],
         "armed deadlines": [actor for actor in node.reaper.armed if actor is not directory],
         "held effects": node.journal.held,
         "bytes of log": node.world.log_size,
@@ -34,7 +38,7 @@ def at_rest(system):
             for process in loop.processes
             if not process.dead
             for callback in loop.pending(process)
-            if not callback.__qualname__.startswith(("RunningClock.", "Reaper.", "Process."))
+            if not callback.__qualname__.startswith(upkeep)
         ],
     }
     return tables | (system.disk.rows() if system.disk else {"names": supervisor.store.names})

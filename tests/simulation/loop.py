@@ -109,7 +109,7 @@ class Loop(asyncio.AbstractEventLoop):
             if not ready:
                 if finished():
                     return
-                if self.on_idle and self.on_idle():
+                if self.on_idle and not (timers and timers[0][0] <= self.now) and self.on_idle():
                     continue
                 if not timers:
                     raise Stuck("everything waits, and no timer is set")

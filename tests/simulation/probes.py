@@ -78,6 +78,11 @@ class _Trap(logging.Handler):
             complaints.append(record.msg)
 
 
+def sweep():
+    """Collect what earlier runs left. Call it between runs, while no loop is running."""
+    gc.collect(1)
+
+
 @contextmanager
 def installed():
     """The collector is off, since finalisers that ran at its whim would make runs differ.

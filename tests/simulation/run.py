@@ -1,7 +1,6 @@
 """Running one scenario to its end, and judging it."""
 
 import asyncio
-import gc
 import hashlib
 import random
 import traceback
@@ -97,5 +96,5 @@ class Run:
 
 
 def simulate(scenario):
-    gc.collect(1)  # What earlier runs left, while no loop is running.
+    probes.sweep()
     return Run(scenario).finish()

@@ -1,0 +1,39 @@
+"""Histories that once failed, as the shrinker left them."""
+
+import pytest
+
+from tests.checker import Step
+from tests.simulation import probes
+from tests.simulation.run import simulate
+from tests.simulation.scenario import Fault, Scenario
+
+OPEN = Step(0, 0, "open", {"key": "a"})
+OPEN_BY_NAME = Step(0.01, 0, "open", {"name": "x"})
+SUBMIT = Step(0.1, 0, "submit", {"script": [["beat", 4]]})
+DURING_A_CREATION = [round(0.01 + n * 0.0002, 4) for n in range(16)]
+
+
+def passes(steps, faults, latency=0):
+    with probes.installed():
+        run = simulate(Scenario(0, "file", 1, {}, latency, False, steps, faults))
+    assert not run.violations, "\n".join(map(str, (run.history, *run.violations)))
+    return run
+
+
+def test_recovery_goes_on_once_the_store_can_be_read_again():
+    faults = [Fault(0.4, "handoff", 0, 0), Fault(0.39, "disk_unreadable", 0, 1)]
+    passes([OPEN, SUBMIT, Step(0.2, 0, "leave", {})], faults)
+
+
+@pytest.mark.parametrize("fault", ["supervisor_death", "session_crash", "store_hang"])
+def test_a_creation_that_is_cut_short_leaves_no_name(fault):
+    for at in DURING_A_CREATION:
+        leave = Step(at + 0.0001, 0, "leave", {})
+        passes([OPEN_BY_NAME, leave], [Fault(at, fault, 0, 0.01)], latency=0.001)
+
+
+def test_a_session_that_stops_while_the_store_hangs_has_a_deadline():
+    probes.hits.clear()
+    bind = Step(0.6, 0, "bind", {"name": "x", "key": "a"})
+    passes([OPEN, bind], [Fault(0.5, "store_hang", 0, 0)])
+    assert probes.hits["deadline", "query"]
