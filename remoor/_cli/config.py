@@ -192,6 +192,7 @@ def _from_file(file: str) -> dict[str, Any]:
 
     try:
         table = tomllib.loads(read_text(file))
+        repr(table)  # In hex, tomllib lets through numbers that are too long to show in an error.
     except (ValueError, RecursionError) as error:
         raise click.UsageError(f"{file} is not valid TOML: {error}") from None
     values = {}
