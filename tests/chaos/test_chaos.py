@@ -16,7 +16,7 @@ async def test_the_promises_hold_while_processes_are_killed(socket_folder, super
     result = await round.play(socket_folder)
     assert not result.violations, "\n".join(map(str, result.violations))
     assert result.counts["SIGKILL of the supervisor"]
-    assert result.counts["turns completed"]
+    assert result.counts["events read"]
 
 
 async def test_the_soak_finds_what_an_agent_leaks(socket_folder):

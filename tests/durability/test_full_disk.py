@@ -15,7 +15,7 @@ from tests.support.agents import script
 from tests.support.checks import collect, data, history, raises, run
 from tests.support.waiting import until
 
-TIMEOUT = 2
+STALL = 1.2
 
 
 class Tmpfs:
@@ -103,7 +103,7 @@ async def test_a_full_disk_refuses_new_work_and_loses_nothing(site, disk):
             lambda: client.bind("tab", "chat"),
         ):
             with raises("unavailable", match="store"):
-                await asyncio.wait_for(call(), 20)
+                await call()
         assert await history(session) == before
         assert [info.key for info in await client.sessions()] == ["chat"]
 
@@ -144,20 +144,28 @@ async def test_a_stream_waits_for_room_and_then_goes_on(site, disk, gate, journa
         assert journal.read() == ["ran"]
 
 
-async def test_a_turn_waits_past_its_limits_until_its_output_fits(site, disk, gate):
+async def test_a_turn_does_not_stall_while_its_output_does_not_fit(site, disk, gate):
+    """On the supervisor's own loop, no load can hold the heartbeats up for a whole `stall`."""
+
     async def work(turn):
+        async def beat():
+            while True:
+                turn.heartbeat()
+                await asyncio.sleep(0.05)
+
+        turn.session.beating = asyncio.create_task(beat())
         await gate.wait()
         await turn.emit(bytes(2_000_000))
         return "done"
 
-    server = await site.serve(workers=0)
+    server = await site.serve(workers=0, stall=STALL)
     async with site.connect() as client:
-        turn = await (await client.open("chat")).submit(script(work), timeout=TIMEOUT)
+        turn = await (await client.open("chat")).submit(script(work))
         await gate.reached()
         disk.fill(site, spare=700_000)
         gate.open()
         await until(lambda: "store failed" in server.log)
-        await asyncio.sleep(TIMEOUT + 0.1)
+        await asyncio.sleep(STALL + 0.1)
         assert "store recovered" not in server.log
         disk.free(site)
         assert await turn.result() == "done"

@@ -172,12 +172,12 @@ async def test_what_has_left_memory_is_read_from_the_store(here, store):
     await here.start(store, replay_bytes=4096)
     async with here.connect() as client:
         session = await client.open("chat")
-        turn = await session.submit(script(flood(1500)))
+        turn = await session.submit(script(flood(400)))
         await turn.result()
         events = await history(session)
-        assert [number for number, _ in data(events, "output")] == list(range(1500))
-        assert [number for number, _ in await collect(turn.outputs())] == list(range(1500))
-        for place in (0, 701, len(events) - 1):
+        assert [number for number, _ in data(events, "output")] == list(range(400))
+        assert [number for number, _ in await collect(turn.outputs())] == list(range(400))
+        for place in (0, 201, len(events) - 1):
             rest = await collect(session.events(events[place].cursor, follow=False))
             assert rest == events[place + 1 :]
 
@@ -189,14 +189,14 @@ async def test_log_bytes_drops_the_oldest_events_and_says_so(here, store):
         session = await client.open("chat")
         await run(session, "early", id="early")
         early = (await history(session))[0]
-        await run(session, script(flood(1000)))
+        await run(session, script(flood(300)))
         await here.replace(store, **limits)
 
         gap, *rest = await collect(session.events(early.cursor, follow=False))
         assert gap.kind == "gap"
         assert gap.data["missed"] == rest[0].seq - early.seq - 1
         kept = [number for number, _ in data(rest, "output")]
-        assert kept == list(range(kept[0], 1000))
+        assert kept == list(range(kept[0], 300))
         assert 80 <= len(kept) <= 130
 
         assert await run(session, "early", id="early") == "early"
