@@ -119,7 +119,12 @@ class Keeper:
             return
         except OSError:
             data = b""
-        if not data:
+        if data:
+            # A keeper that exits with an order unread resets the socket. uvloop then calls
+            # a reader only once, which is too few for both the last lines and the end.
+            self._loop.remove_reader(control.fileno())
+            self._loop.add_reader(control.fileno(), self._read, control)
+        else:
             self._hang_up()
         *lines, self._partial = (self._partial + data).split(b"\n")
         for line in lines:
