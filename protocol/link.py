@@ -8,6 +8,8 @@ import msgspec
 from remoor.protocol.errors import RemoorError
 
 VERSION = 1
+MAX_MESSAGES = 2**18
+"""In one frame. Each takes memory to decode, even if it is one byte on the wire."""
 
 
 class Message(msgspec.Struct, array_like=True, tag=str.lower, gc=False):
@@ -59,6 +61,9 @@ class Codec:
         self._one = msgspec.msgpack.Decoder(one).decode
 
     def decode(self, frame: bytes) -> list[Any]:
+        # Only MessagePack's longest array header, 0xDD and four bytes, can count that far.
+        if frame[:1] == b"\xdd" and MAX_MESSAGES < int.from_bytes(frame[1:5]) < len(frame):
+            raise RemoorError("too_large", f"a frame has over {MAX_MESSAGES} messages; split it")
         try:
             try:
                 return self._all(frame)

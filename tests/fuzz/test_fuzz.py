@@ -7,9 +7,11 @@ import pytest
 
 from remoor.actors.session import facts
 from remoor.protocol import cursor
+from remoor.protocol.client import FROM_CLIENT
 from tests.fuzz import parsers
 from tests.fuzz.run import BATCH, SHARES, Batch, run
 from tests.mutants.mutant import ROOT
+from tests.support.checks import raises
 
 
 def python(*arguments):
@@ -54,3 +56,10 @@ def test_a_parser_that_takes_too_much_is_stopped(greed, error):
 @pytest.mark.parametrize("shape", [b"%s", b"[%s]"])
 def test_a_number_in_a_config_file_that_is_too_long_to_show_is_refused(shape):
     assert not parsers.config_file(b"max_queue = " + shape % (b"0x" + b"f" * 5000))
+
+
+def test_a_frame_of_a_million_tiny_messages_is_refused_before_it_takes_memory():
+    count = 2**20
+    frame = b"\xdd" + count.to_bytes(4) + b"\x91\xa0" * count
+    with raises("too_large"):
+        FROM_CLIENT.decode(frame)
