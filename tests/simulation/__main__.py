@@ -46,9 +46,8 @@ def main(seed, histories, jobs, keep_going, show):
 
     if failed and not keep_going:
         print(explain(failed[0]))
-        sys.exit(
-            f"\nseed {failed[0]} failed: python -m tests.simulation --seed {failed[0]} --histories 1"
-        )
+        again = f"python -m tests.simulation --seed {failed[0]} --histories 1"
+        sys.exit(f"\nseed {failed[0]} failed; to see it again: {again}")
     if show:
         print(explain(seed), end="\n\n")
     for group, name in TARGETS:

@@ -7,8 +7,12 @@ from tests.simulation.probes import Poison
 FAULTS = {}
 
 
+class Missed(Exception):
+    """The fault found nothing to hit."""
+
+
 def fault(*harms, needs_store=False):
-    """A fault is `act(system, target, seconds)`. It returns False if it finds nothing to hit."""
+    """A fault is `act(system, target, seconds)`."""
 
     def register(act):
         act.harms, act.needs_store = harms, needs_store
@@ -19,8 +23,15 @@ def fault(*harms, needs_store=False):
 
 
 def _pick(candidates, target):
-    candidates = list(candidates)
-    return candidates[target % len(candidates)] if candidates else None
+    if not (candidates := list(candidates)):
+        raise Missed
+    return candidates[target % len(candidates)]
+
+
+def _supervisor(system):
+    if not system.supervisor:
+        raise Missed
+    return system.supervisor
 
 
 def _connection(system, target):
@@ -34,8 +45,7 @@ def _keeper(system, target):
 
 @fault("connection")
 async def disconnect(system, target, seconds):
-    if not (end := _connection(system, target)):
-        return False
+    end = _connection(system, target)
     end.reset()
     end.peer.reset()
 
@@ -43,8 +53,7 @@ async def disconnect(system, target, seconds):
 @fault("connection")
 async def late_disconnect(system, target, seconds):
     """The client knows at once. The supervisor gets its last requests, and the news, later."""
-    if not (end := _connection(system, target)):
-        return False
+    end = _connection(system, target)
     end.reset()
     end.peer.stall(seconds)
     end.write(None)
@@ -52,8 +61,7 @@ async def late_disconnect(system, target, seconds):
 
 @fault("connection", "time")
 async def half_open(system, target, seconds):
-    if not (end := _connection(system, target)):
-        return False
+    end = _connection(system, target)
     system.history.fault("nobody is told", *half_open.harms, lasts=system.policy.client_timeout)
     end.deaf = end.peer.deaf = True
     await asyncio.sleep(system.policy.client_timeout)
@@ -61,8 +69,7 @@ async def half_open(system, target, seconds):
 
 @fault("connection", "time")
 async def lost_replies(system, target, seconds):
-    if not (end := _connection(system, target)):
-        return False
+    end = _connection(system, target)
     end.deaf = True
     await asyncio.sleep(seconds)
     end.reset()
@@ -71,30 +78,26 @@ async def lost_replies(system, target, seconds):
 
 @fault("connection", "time")
 async def delay(system, target, seconds):
-    if not (end := _connection(system, target)):
-        return False
+    end = _connection(system, target)
     (end if target % 2 else end.peer).stall(seconds)
 
 
 @fault("agents")
 async def worker_death(system, target, seconds):
-    if not (keeper := _keeper(system, target)):
-        return False
+    keeper = _keeper(system, target)
     keeper.process.kill()
 
 
 @fault("agents", "time")
 async def worker_pause(system, target, seconds):
-    if not (keeper := _keeper(system, target)):
-        return False
+    keeper = _keeper(system, target)
     keeper.process.freeze(seconds)
 
 
 @fault("agents", "time")
 async def unkillable_worker(system, target, seconds):
     """As in an uninterruptible sleep."""
-    if not (keeper := _keeper(system, target)):
-        return False
+    keeper = _keeper(system, target)
     keeper.sluggish = 20 + seconds
     keeper.process.freeze(keeper.sluggish)
     await asyncio.sleep(keeper.sluggish)
@@ -103,8 +106,7 @@ async def unkillable_worker(system, target, seconds):
 
 @fault("connection", "time", "restart")
 async def supervisor_death(system, target, seconds):
-    if not (old := _depose(system)):
-        return False
+    old = _depose(system)
     if system.workers == 0 or seconds >= system.policy.successor_timeout:
         system.history.fault("no workers to adopt", "agents", lasts=seconds)
     old.process.kill()
@@ -114,8 +116,7 @@ async def supervisor_death(system, target, seconds):
 
 @fault("connection", "time", "restart", "agents")
 async def shutdown(system, target, seconds):
-    if not (old := _depose(system)):
-        return False
+    old = _depose(system)
     await old.do(old.stop())
     old.process.kill()
     await asyncio.sleep(seconds)
@@ -124,8 +125,7 @@ async def shutdown(system, target, seconds):
 
 @fault("connection", "time", "restart", needs_store=True)
 async def handoff(system, target, seconds):
-    if not (old := _depose(system)):
-        return False
+    old = _depose(system)
     await old.do(old.hand_over())
     if system.workers != 0:  # Agents in its own process finish there.
         old.process.kill()
@@ -134,8 +134,7 @@ async def handoff(system, target, seconds):
 
 @fault("connection", "time", "memory", needs_store=True)
 async def store_swap(system, target, seconds):
-    if not (old := _depose(system)):
-        return False
+    old = _depose(system)
     old.process.kill()
     for keeper in list(system.keepers.values()):
         keeper.process.kill()
@@ -145,8 +144,8 @@ async def store_swap(system, target, seconds):
 
 
 def _depose(system):
-    old, system.supervisor = system.supervisor, None
-    if old and not system.disk:
+    old, system.supervisor = _supervisor(system), None
+    if not system.disk:
         system.history.fault("its memory goes with it", "memory", "agents")
     return old
 
@@ -175,22 +174,20 @@ async def commit_in_doubt(system, target, seconds):
 
 @fault("connection", "time", "agents", needs_store=True)
 async def store_hang(system, target, seconds):
-    if not system.supervisor:
-        return False
+    supervisor = _supervisor(system)
     seconds = 130 if target == 0 else seconds
     system.history.fault("the store is silent", *store_hang.harms, lasts=seconds)
-    queue = system.supervisor.store.queue
+    queue = supervisor.store.queue
     queue.free_at = max(queue.free_at, system.loop.now + seconds)
     await asyncio.sleep(seconds)
 
 
 @fault("connection", "time")
 async def supervisor_pause(system, target, seconds):
-    if not system.supervisor:
-        return False
+    supervisor = _supervisor(system)
     if seconds <= 1:  # So short a pause counts as time, and may use up `kill_after`.
         system.history.fault("a short pause", "agents", lasts=seconds)
-    system.supervisor.process.freeze(seconds)
+    supervisor.process.freeze(seconds)
     await asyncio.sleep(seconds)
 
 
@@ -201,8 +198,7 @@ async def clock_jump(system, target, seconds):
 
 @fault("session", "agents")
 async def session_crash(system, target, seconds):
-    supervisor = system.supervisor
-    tenants = supervisor.node.directory.sessions.values() if supervisor else ()
-    if not (actor := _pick((actor for keys in tenants for actor in keys.values()), target)):
-        return False
+    supervisor = _supervisor(system)
+    tenants = supervisor.node.directory.sessions.values()
+    actor = _pick((actor for keys in tenants for actor in keys.values()), target)
     supervisor.process.later(0, actor.tell, Poison())

@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 import random
 import traceback
+from contextlib import suppress
 
 from tests.checker import Terms, Violation, Workload, check
 from tests.checker.agent import WEDGE_SECONDS
 from tests.simulation import leftovers, probes
-from tests.simulation.faults import FAULTS
+from tests.simulation.faults import FAULTS, Missed
 from tests.simulation.loop import Loop, Stuck
 from tests.simulation.network import Timing
 from tests.simulation.system import System
@@ -50,7 +51,8 @@ class Run:
         act = FAULTS[fault.name]
         await asyncio.sleep(fault.at)
         self.history.fault(fault.name, *act.harms, lasts=fault.seconds)
-        if await act(self.system, fault.target, fault.seconds) is not False:
+        with suppress(Missed):
+            await act(self.system, fault.target, fault.seconds)
             probes.hits["fault", fault.name] += 1
 
     @property
