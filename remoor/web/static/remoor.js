@@ -149,8 +149,13 @@ class Session {
       // The caller's own id may have been sent before, by another page.
       await this.#handle.call("submit", fields, { again: id !== null });
     } catch (failure) {
-      if (!(failure instanceof Replaced)) throw failure;
-      return new Turn(this.#handle, fields[0], null);
+      if (failure instanceof Replaced) return new Turn(this.#handle, fields[0], null);
+      if (failure !== this.#handle.ended || id !== null) throw failure;
+      // The handle may have been detached while the reply was lost, with the turn accepted. A
+      // caller's own id proves nothing here: it could be that of another input.
+      const turn = this.turn(fields[0]);
+      await turn.status().catch(() => Promise.reject(failure));
+      return turn;
     }
     return new Turn(this.#handle, fields[0], this.id);
   }

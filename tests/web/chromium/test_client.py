@@ -183,6 +183,18 @@ async def test_a_submit_whose_reply_is_lost_runs_once_and_a_flood_survives_cuts(
     assert (kinds.count("turn_started"), kinds.count("turn_queued")) == (1, 0)
 
 
+async def test_an_accepted_submit_is_not_reported_as_refused_after_a_takeover(page, url, client):
+    async with Proxy(url) as network:
+        await start(page, network.address)
+        network.swallow_replies()
+        await run(page, "window.submitted = session.submit('hello')")
+        await anext((await client.open("chat")).events("start"))
+        await client.open("chat", takeover=True)
+        network.cut()
+        assert await run(page, "return (await submitted).result()") == "hello"
+        assert await run(page, "return codeOf(session.submit('more'))") == "superseded"
+
+
 async def test_a_session_that_is_changing_nodes_is_asked_again(page, url):
     refused = set()
 
