@@ -114,6 +114,8 @@ class Connection:
                 earlier.tell(Disconnected(self.peer, message.handle))
             self.handles[message.handle] = actor
         elif kind is c.Moved or kind is c.Detached:
+            if self.handles.get(message.handle, actor) is not actor:
+                return  # The number has gone to another session since.
             self.handles.pop(message.handle, None)
         # The news that a handle has ended must not overtake its last events, nor be overtaken.
         if kind in (c.Detached, c.Refused) and message.code == "not_found":

@@ -52,6 +52,16 @@ async def test_a_handle_number_that_is_used_again_lets_its_first_session_go(supe
     assert await owners(supervisor) == {"first": 0, "second": 1}
 
 
+async def test_a_late_detach_spares_the_session_that_now_has_the_handle_number(supervisor):
+    wire = await greet(supervisor)
+    await wire.send(c.Open(1, False, 1, "first"), c.Open(2, False, 2, "second"))
+    await wire.send(c.Open(3, False, 1, "second"), c.Open(4, False, 3, "first", takeover=True))
+    wire.link.close()
+    await settle()
+    assert await owners(supervisor) == {"first": 0, "second": 0}
+    assert not wire.got(c.Detached)
+
+
 async def test_a_request_behind_the_reply_to_a_bind_misses_the_names_old_session(supervisor):
     wire = await greet(supervisor)
     await wire.send(c.Open(1, False, 1, None, "tab"), c.Open(2, False, 2, "other"))
