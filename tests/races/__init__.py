@@ -1,0 +1,1 @@
+"""Every interleaving of the four races that session gateways keep losing."""
