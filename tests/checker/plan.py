@@ -63,6 +63,42 @@ class Step(NamedTuple):
         return f"{self.at:9.3f}  user {self.user}: {self.do} {how}"
 
 
+OPENINGS = [
+    [  # It wakes as its last owner leaves.
+        Step(0, 0, "open", {"key": "a", "on_disconnect": "close"}),
+        Step(3.5, 0, "submit", {"script": [["emit", 1]]}),
+        Step(3.5, 0, "leave", {}),
+    ],
+    [  # It wakes when another has taken its seat.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(3.2, 1, "open", {"key": "b"}),
+        Step(3.5, 0, "submit", {"script": [["emit", 1]]}),
+    ],
+    [  # Its agent is stopping, for the ttl.
+        Step(0, 0, "open", {"key": "a", "manner": {"close": "slow"}}),
+        Step(0.1, 0, "submit", {"script": []}),
+        Step(3.2, 0, "close", {}),
+    ],
+    [  # A family of three, the youngest with a question.
+        Step(0, 0, "open", {"key": "a", "watch": True}),
+        Step(0.1, 1, "open", {"key": "a/", "parent": "a"}),
+        Step(0.2, 1, "submit", {"script": [["child", [["ask", None]], True]]}),
+        Step(0.3, 0, "answer", {}),
+    ],
+    [  # A parent closes over a child that is asleep.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(0.1, 1, "open", {"key": "a/", "parent": "a", "role": "caller"}),
+        Step(0.3, 1, "leave", {}),
+        Step(1.5, 0, "close", {}),
+    ],
+    [  # More output than a reader's window.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(0.1, 0, "submit", {"script": [["emit", 8, 60_000]], "follow": "late"}),
+    ],
+]
+"""Beginnings that lead to states which chance alone seldom reaches."""
+
+
 def tenant_of(user: int) -> str:
     return "calm" if user == BYSTANDER else "blue" if user == 3 else "red"
 
@@ -74,7 +110,9 @@ def plan(chance: random.Random, length: int = 16, *, wedges: bool = True) -> lis
     dice = _Dice(chance, wedges)
     users = range(chance.choice((1, 2, 2, 3, 4)))
     steps = [Step(0, user, "open", dice.open(first=True)) for user in users]
-    at = 0.01
+    if chance.random() < 0.15:
+        steps = chance.choice(OPENINGS)[: chance.choice((-1, 4))]  # Chance may have the last word.
+    at = steps[-1].at + chance.choice((0, 0.01))
     for do in chance.choices(list(WEIGHTS), weights, k=length):
         at = round(at + chance.choice(PAUSES), 3)
         user = BYSTANDER if do == "bystand" else chance.choice(users)
@@ -113,7 +151,8 @@ class _Dice:
         return {moment: self.one(*ways) for moment in ("start", "close") if self.rarely()}
 
     def submit(self):
-        how = {"script": self.script(), "follow": self.one("result", "result", "events", "slowly")}
+        follow = self.one("result", "result", "events", "events", "slowly", "late")
+        how = {"script": self.script(), "follow": follow}
         if self.rarely(0.4):
             how["if_busy"] = self.one("reject", "interrupt", "steer", "steer")
         if self.rarely(0.1):

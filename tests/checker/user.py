@@ -77,8 +77,11 @@ class User:
             fact.turn = turn.id
         self.turns.append((session, turn, input))
         if follow != "result":
+            pause = 0 if follow == "events" else 1.5
+            if follow == "late":
+                await asyncio.sleep(pause)
             with suppress(RemoorError):
-                events, pause = aiter(turn), 1.5 if follow == "slowly" else 0
+                events = aiter(turn)
                 await self.consume(session, events, pause, turn=turn.id, after=None, follow=True)
         await self.result(session, turn, token)
 

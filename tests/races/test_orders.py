@@ -5,7 +5,6 @@ import pytest
 from tests.races.cases import CASES
 from tests.races.explorer import explore
 
-
 LONG_WITH_A_STORE = ("queued", "rebind", "recreate", "during connect")
 QUICK = [(name, "none") for name in CASES]
 QUICK += [(name, "file") for name in CASES if not name.endswith(LONG_WITH_A_STORE)]

@@ -175,7 +175,7 @@ async def commit_in_doubt(system, target, seconds):
 @fault("connection", "time", "agents", needs_store=True)
 async def store_hang(system, target, seconds):
     supervisor = _supervisor(system)
-    seconds = 130 if target == 0 else seconds
+    seconds = 130 if target % 3 == 0 else seconds
     system.history.fault("the store is silent", *store_hang.harms, lasts=seconds)
     queue = supervisor.store.queue
     queue.free_at = max(queue.free_at, system.loop.now + seconds)
