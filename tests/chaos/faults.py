@@ -113,9 +113,11 @@ class Faults:
 
 
 async def _during(begin, seconds, end):
+    """The victim may be killed at any point. That must not hide a cancellation."""
     with contextlib.suppress(psutil.NoSuchProcess):
         begin()
-        try:
-            await asyncio.sleep(seconds)
-        finally:
+    try:
+        await asyncio.sleep(seconds)
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
             end()
