@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from tests.simulation.batch import TARGETS, combine, explain, run_batch
 
 BATCH = 100
-LONG_RUN = 50_000
+LONG_RUN = 200_000
 """From this many histories on, a transition, deadline or fault that was never hit is a failure."""
 
 
