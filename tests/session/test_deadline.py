@@ -110,6 +110,20 @@ def test_an_old_session_that_asks_the_store_is_not_taken_for_one_that_cannot_ope
     assert rig.s.asking and rig.deadlines() == {"ttl": 9000}
 
 
+@pytest.mark.parametrize(
+    ("mode", "left", "end"), [("detach", 20, "hibernated"), ("close", 0, "absent")]
+)
+def test_a_session_that_is_leaving_gives_up_on_a_store_that_does_not_answer(mode, left, end):
+    rig = opened(durable=True, on_disconnect=mode)
+    rig.unanswered = (storage.Point,)
+    rig.request(c.Bind, "name", "key", by=BOB)
+    rig.disconnect()
+    rig.run_until(left)
+    assert rig.deadlines() == {"query": left + ERRAND_TIMEOUT}
+    rig.run_until(left + ERRAND_TIMEOUT)
+    assert (rig.s.phase, code(rig.sent(c.Reply, BOB)[-1])) == (end, "unavailable")
+
+
 def test_an_agent_that_does_not_start_fails_its_turn_and_is_stopped_killed_and_given_up():
     rig = opened()
     rig.submit("t")
