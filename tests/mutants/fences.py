@@ -70,7 +70,7 @@ FENCES = {
          "attaching::the_stored_log_of_a_namesake_is_not_given_to_a_reader"),
         (FAMILY, "s.children[m.key].id == m.id", "True", "of a child, in its parent",
          "attaching::a_parent_is_not_told_that_its_child_has_gone_by_a_namesake_of_it"),
-        (FAMILY, "m.child == s.id", "True", "of a child, in the child",
+        (FAMILY, "s.exists and m.child == s.id", "s.exists", "of a child, in the child",
          "attaching::a_closing_parent_spares_a_namesake_of_its_child"),
         (ARRIVAL, "m.child != s.id", "False", "of an adoption",
          "attaching::an_adoption_that_was_meant_for_a_namesake_lets_no_child_in"),
