@@ -194,6 +194,14 @@ class ChildSettled(FromChild):
     by: str
 
 
+class ChildLeaving(FromChild):
+    """Answered with `MayLeave`, once the parent is stored as waiting for the child."""
+
+
+class MayLeave(Struct):
+    child: str
+
+
 class ChildGone(FromChild):
     pass
 

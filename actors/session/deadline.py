@@ -58,6 +58,8 @@ def deadlines(s: Session, policy: Policy) -> Iterator[Deadline]:
     if s.phase == "closing":
         if s.children:
             yield _after(s.since + 2 * KILL_TIMEOUT, policy.kill_after, 2), "children", None
+        if s.farewell == "asked":
+            yield s.since + ERRAND_TIMEOUT, "parent", None
     elif s.owners_returning:
         yield _after(s.ownerless_since, policy.grace), "owners", None
     if s.phase == "awake" and not s.working:

@@ -90,7 +90,7 @@ def advance(s: Session) -> None:
             readers.feed_all(s)
             log.drop(s, len(s.entries))
             memos.forget_all(s)
-    elif not s.children:
+    elif not s.children and family.may_leave(s):
         s.move("all stopped")
         _finish(s)
 

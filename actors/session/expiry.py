@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from remoor.actors.effects import store_failed
-from remoor.actors.messages import Due, Lost, PassedOn
-from remoor.actors.session import agent, arrival, departure, questions, turns
+from remoor.actors.messages import Due, Lost, MayLeave, PassedOn
+from remoor.actors.session import agent, arrival, departure, family, questions, turns
 from remoor.actors.session.deadline import deadline
 from remoor.actors.session.state import Reader, Session
 from remoor.protocol.errors import RemoorError
@@ -93,6 +93,9 @@ EXPIRIES: dict[str, Expiry] = {
     "child": Expiry(_child, "a child's work stops counting (max_turn)"),
     "reader": Expiry(_reader, "a stalled reader stops slowing the agent"),
     "children": Expiry(lambda s, _: s.children.clear(), "it closes without its children"),
+    "parent": Expiry(
+        lambda s, _: family.let_go(s, MayLeave(s.id)), "it closes without a word from its parent"
+    ),
     "owners": Expiry(
         lambda s, _: departure.close(s, "disconnected"), "it closes unless an owner returns (grace)"
     ),

@@ -5,10 +5,12 @@ from remoor.actors.messages import (
     Adopt,
     Adopted,
     ChildGone,
+    ChildLeaving,
     ChildWorking,
     From,
     FromChild,
     FromParent,
+    MayLeave,
     RollCall,
 )
 from remoor.actors.session import questions
@@ -79,7 +81,27 @@ def report_in(s: Session, m: RollCall | None = None) -> None:
 
 def tell_working(s: Session) -> None:
     if s.parent:
-        s.relay(s.parent, ChildWorking(s.lineage[-1], s.key, s.id, s.has_work))
+        working = s.has_work or bool(s.farewell)
+        s.relay(s.parent, ChildWorking(s.lineage[-1], s.key, s.id, working))
+
+
+def may_leave(s: Session) -> bool:
+    """Leaving counts as work, so a parent that misses the end of it in a crash calls the roll."""
+    if s.parent and s.world.durable and not s.farewell:
+        s.farewell = "asked"
+        s.relay(s.parent, ChildLeaving(s.lineage[-1], s.key, s.id))
+    return s.farewell != "asked"
+
+
+def child_leaving(s: Session, m: ChildLeaving) -> None:
+    if is_child(s, m):
+        s.children[m.key].since, s.dirty = s.now, True
+    s.relay(m.key, MayLeave(m.id))
+
+
+def let_go(s: Session, m: MayLeave) -> None:
+    if m.child == s.id:
+        s.farewell = "granted"
 
 
 def leave(s: Session) -> None:

@@ -1,7 +1,7 @@
 """A session's state. `Record` is what a store keeps; `Session` adds what dies with the process."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -173,6 +173,8 @@ class Session(Record, kw_only=True):
     """What a creation still needs."""
     closers: list[From] = []
     close_reason: str = ""
+    farewell: Literal["", "asked", "granted"] = ""
+    """How far a closing child has got with its parent."""
 
     bindings: dict[tuple[str, int], Binding] = {}
     owners: int = 0

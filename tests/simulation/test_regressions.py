@@ -37,3 +37,20 @@ def test_a_session_that_stops_while_the_store_hangs_has_a_deadline():
     bind = Step(0.6, 0, "bind", {"name": "x", "key": "a"})
     passes([OPEN, bind], [Fault(0.5, "store_hang", 0, 0)])
     assert probes.hits["deadline", "query"]
+
+
+@pytest.mark.parametrize("closer", [0, 1], ids=["the parent closes", "the child closes"])
+def test_a_parent_forgets_a_child_that_closes_as_the_supervisor_dies(closer):
+    child = Step(0.1, 1, "open", {"key": "a/", "parent": "a"})
+    for n in range(16):
+        close, leave = Step(0.5, closer, "close", {}), Step(0.5001, closer, "leave", {})
+        death = Fault(0.5 + n * 0.0002, "supervisor_death", 0, 0.01)
+        passes([OPEN, child, close, leave], [death], latency=0.001)
+
+
+@pytest.mark.parametrize(("closer", "deadline"), [(0, "children"), (1, "parent")])
+def test_a_closing_session_does_not_wait_for_its_family_for_ever(closer, deadline):
+    probes.hits.clear()
+    child = Step(0.1, 1, "open", {"key": "a/", "parent": "a"})
+    passes([OPEN, child, Step(0.6, closer, "close", {})], [Fault(0.5, "store_hang", 0, 0)])
+    assert probes.hits["deadline", deadline]
