@@ -16,6 +16,7 @@ class StreamChannel(Channel):
         self._receiver: Receiver | None = None
         self._incoming = bytearray()
         self._outgoing = bytearray()
+        self._reading_on = False
 
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -52,6 +53,11 @@ class StreamChannel(Channel):
         if not self._outgoing:
             self._loop.remove_writer(self._socket.fileno())
 
+    def _read_on(self) -> None:
+        self._reading_on = False
+        if self._receiver:
+            self._read()
+
     def _read(self) -> None:
         try:
             data = self._socket.recv(READ_BYTES)
@@ -69,3 +75,8 @@ class StreamChannel(Channel):
             frame = bytes(memoryview(buffer)[4:end])
             del buffer[:end]
             self._receiver.frame(frame)
+        # A peer that dies with our bytes unread resets the socket, and uvloop then calls a
+        # reader only once more. So the reading goes on by itself, until nothing is left.
+        if not self._reading_on:
+            self._reading_on = True
+            self._loop.call_soon(self._read_on)
