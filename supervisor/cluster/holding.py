@@ -1,15 +1,40 @@
 """What sharing adds to the store: a key is loaded only by the node that holds it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from itertools import groupby
+from typing import cast
 
 from remoor.actors import storage as q
-from remoor.supervisor.store.database import Database, addresses
+from remoor.supervisor.store.database import Database, addresses, reason
 from remoor.supervisor.store.postgres import Postgres
+
+Key = tuple[bytes, bytes]
+"""With its tenant first."""
 
 _HOLDER = "SELECT n.id, n.address, n.public_key, n.secret FROM nodes n"
 _NOT_HELD_ELSEWHERE = """NOT EXISTS (
     SELECT FROM leases l WHERE l.tenant = s.tenant AND l.root = s.root AND l.node <> ?)"""
+_KEYS = "unnest(?::bytea[], ?::bytea[]) AS k (tenant, key)"
+_ROOTED_KEYS = "unnest(?::bytea[], ?::bytea[], ?::bytea[]) AS k (tenant, key, root)"
+_ROOTS = f"""
+    SELECT tenant, key,
+        (SELECT root FROM sessions WHERE tenant = k.tenant AND key = k.key AND id <> ''),
+        (SELECT root FROM leases WHERE tenant = k.tenant AND key = k.key)
+    FROM {_KEYS}"""
+# If the key and its family have different holders, the one that is not this node counts.
+_HOLDERS = f"""
+    SELECT k.tenant, k.key, h.* FROM {_ROOTED_KEYS}, LATERAL ({_HOLDER} WHERE n.id IN (
+        (SELECT node FROM leases WHERE tenant = k.tenant AND key = k.key),
+        (SELECT node FROM leases WHERE tenant = k.tenant AND root = k.root LIMIT 1))
+    ORDER BY n.id = ? LIMIT 1) h"""
+_SUCCESSOR = f"""
+    {_HOLDER} WHERE id <> ? AND NOT draining AND expires > clock_timestamp()
+    ORDER BY random() LIMIT 1"""
+_TAKE = f"INSERT INTO leases SELECT k.*, ? FROM {_ROOTED_KEYS}"
+_LET_GO = f"DELETE FROM leases WHERE node = ? AND (tenant, key) IN (SELECT * FROM {_KEYS})"
+_LET_GO_OF_RESTING = """
+    DELETE FROM leases l WHERE node = ? AND NOT EXISTS (
+        SELECT FROM sessions WHERE tenant = l.tenant AND key = l.key AND rested IS NULL)"""
 
 
 class SharedDatabase(Database):
@@ -23,17 +48,32 @@ class SharedDatabase(Database):
         self.draining = False
         """Free keys go to other nodes, if there are any."""
         self.needs_sweep = False
-        """Something failed that no client may ever ask for again."""
+        """A release failed. The next sweep makes it again."""
+        self._holders: dict[Key, q.Holder] = {}
+        """What the last claim found."""
         self._unwanted: set[tuple[str, str]] = set()
         """Keys whose release has not been committed yet."""
 
+    def run(
+        self, writes: list[q.Write], queries: list[q.Query], probe: bool
+    ) -> tuple[str | None, list[q.Found | q.Failed]]:
+        """Loads that come together, as after a failover, are claimed together."""
+        error, answers = super().run(writes, [], probe)
+        for kind, alike in groupby(queries, type):
+            some = list(alike)
+            try:
+                if kind is q.Load:
+                    self._holders = self._claim(cast(list[q.Load], some))
+            except Exception as exc:
+                answers += [q.Failed(query, reason(exc)) for query in some]
+            else:
+                answers += super().run([], some, False)[1]
+        return error, answers
+
     def load(self, query: q.Load) -> q.Stored:
-        tenant, key = query.tenant.encode(), query.key.encode()
-        self._unwanted.discard((query.tenant, query.key))
-        with self._or_sweep_again(), self.transaction():
-            if holder := self._claim(tenant, key, query.parent):
-                return q.Stored(None, {}, holder=holder)
-            return super().load(query)
+        if holder := self._holders.get((query.tenant.encode(), query.key.encode())):
+            return q.Stored(None, {}, holder=holder)
+        return super().load(query)
 
     def page(self, query: q.Page) -> list[tuple[str, q.Stored]]:
         rows = super().page(query)
@@ -54,79 +94,72 @@ class SharedDatabase(Database):
         return rows
 
     def lock_name(self, tenant: bytes, name: bytes) -> None:
-        self.driver.lock("name", tenant, name)
+        self.driver.lock(("name", tenant, name))
 
     def restless(self, query: q.Restless) -> list[tuple[str, str]]:
         """In a random order, so that the nodes that sweep at once share them."""
         if self._unwanted:
             self._release(q.Release([]))
         sql = f"SELECT tenant, key FROM sessions s WHERE rested IS NULL AND {_NOT_HELD_ELSEWHERE}"
-        with self._or_sweep_again():
-            return addresses(self.execute(f"{sql} ORDER BY random()", (self.driver.node,)))
+        return addresses(self.execute(f"{sql} ORDER BY random()", (self.driver.node,)))
 
     def rested(self, query: q.Rested) -> list[tuple[str, str]]:
         sql = f"SELECT tenant, key FROM sessions s WHERE rested <= ? AND {_NOT_HELD_ELSEWHERE}"
         values = (query.before, self.driver.node, query.limit)
         return addresses(self.execute(f"{sql} ORDER BY rested LIMIT ?", values))
 
-    def _claim(self, tenant: bytes, key: bytes, parent: str | None) -> q.Holder | None:
-        """Take the key's lease, or find who has it or its family's."""
+    def _claim(self, loads: list[q.Load]) -> dict[Key, q.Holder]:
+        """Take the keys' leases. Returns the holders of those that belong on another node."""
         node = self.driver.node
-        self.driver.lock("key", tenant, key)
-        self.execute(
-            "DELETE FROM leases WHERE tenant = ? AND key = ? AND node = ?", (tenant, key, node)
-        )
-        root = self._root("sessions", tenant, key)
-        if root is None and parent is not None:
-            elder = parent.encode()  # It has only a lease, if it is being created just now.
-            root = self._root("sessions", tenant, elder) or self._root("leases", tenant, elder)
-            root = root or elder
-        root = root or key
-        self.driver.lock("root", tenant, root)
-        holders = self.execute(
-            f"{_HOLDER} WHERE n.id IN ((SELECT node FROM leases WHERE tenant = ? AND key = ?) UNION"
-            " (SELECT node FROM leases WHERE tenant = ? AND root = ? LIMIT 1)) ORDER BY n.id = ?",
-            (tenant, key, tenant, root, node),
-        )
-        if not holders and self.draining:
-            holders = self.execute(
-                f"{_HOLDER} WHERE id <> ? AND NOT draining AND expires > clock_timestamp()"
-                " ORDER BY random() LIMIT 1",
-                (node,),
-            )
-        if holders and holders[0][0] != node:
-            return q.Holder(*holders[0])
-        self.execute("INSERT INTO leases VALUES (?, ?, ?, ?)", (tenant, key, root, node))
-        return None
+        self._unwanted -= {(load.tenant, load.key) for load in loads}
+        parents = {
+            (load.tenant.encode(), load.key.encode()): (load.parent or load.key).encode()
+            for load in loads
+        }
+        with self.transaction():
+            self.driver.lock(*(("key", *key) for key in parents))
+            self.execute(_LET_GO, (node, *_columns(parents)))
+            rows = self._with_roots(parents)
+            self.driver.lock(*(("root", tenant, root) for tenant, _, root in rows))
+            found = {
+                (tenant, key): q.Holder(*holder)
+                for tenant, key, *holder in self.execute(_HOLDERS, (*_columns(rows), node))
+            }
+            if self.draining and (others := self.execute(_SUCCESSOR, (node,))):
+                found = dict.fromkeys(parents, q.Holder(*others[0])) | found
+            elsewhere = {key: holder for key, holder in found.items() if holder.node != node}
+            if ours := [row for row in rows if row[:2] not in elsewhere]:
+                self.execute(_TAKE, (node, *_columns(ours)))
+        return elsewhere
 
-    def _root(self, table: str, tenant: bytes, key: bytes) -> bytes | None:
-        rows = self.execute(f"SELECT root FROM {table} WHERE tenant = ? AND key = ?", (tenant, key))
-        return rows[0][0] if rows else None
+    def _with_roots(self, parents: dict[Key, bytes]) -> list[tuple[bytes, bytes, bytes]]:
+        """A new key joins its parent's family. A parent that is being created has only a lease."""
+        elders = [(tenant, parent) for (tenant, _), parent in parents.items()]
+        stored, leased = {}, {}
+        for tenant, key, root, lease in self.execute(_ROOTS, _columns([*parents, *elders])):
+            stored[tenant, key], leased[tenant, key] = root, lease
+        rows = []
+        for (key, parent), elder in zip(parents.items(), elders, strict=True):
+            inherited = None if elder == key else stored[elder] or leased[elder]
+            root = leased[key] = stored[key] or inherited or parent
+            rows.append((*key, root))
+        return rows
 
     def _release(self, query: q.Release) -> None:
         """In a transaction, so that it cannot take effect late, after the key was loaded again."""
         self._unwanted.update(query.addresses or ())
-        with self._or_sweep_again(), self.transaction():
-            if query.addresses is None:
-                self.execute(
-                    "DELETE FROM leases l WHERE node = ? AND NOT EXISTS (SELECT FROM sessions s"
-                    " WHERE s.tenant = l.tenant AND s.key = l.key AND s.rested IS NULL)",
-                    (self.driver.node,),
-                )
-            if self._unwanted:
-                tenants = [tenant.encode() for tenant, _ in self._unwanted]
-                keys = [key.encode() for _, key in self._unwanted]
-                self.execute(
-                    "DELETE FROM leases WHERE node = ? AND (tenant, key) IN"
-                    " (SELECT * FROM unnest(?::bytea[], ?::bytea[]))",
-                    (self.driver.node, tenants, keys),
-                )
-        self._unwanted.clear()
-
-    @contextmanager
-    def _or_sweep_again(self) -> Iterator[None]:
+        keys = [(tenant.encode(), key.encode()) for tenant, key in self._unwanted]
         try:
-            yield
+            with self.transaction():
+                if query.addresses is None:
+                    self.execute(_LET_GO_OF_RESTING, (self.driver.node,))
+                if keys:
+                    self.execute(_LET_GO, (self.driver.node, *_columns(keys)))
         except Exception:
             self.needs_sweep = True
             raise
+        self._unwanted.clear()
+
+
+def _columns(rows: Iterable[tuple[bytes, ...]]) -> list[list[bytes]]:
+    return [list(column) for column in zip(*rows, strict=True)]

@@ -99,8 +99,9 @@ class Database:
         if not rows:
             return q.Stored(None, names)
         if not rows[0][2]:  # Its creation was cut short after it had claimed a name.
-            for table in ("names", "sessions"):
-                self.execute(f"DELETE FROM {table} WHERE tenant = ? AND key = ?", (tenant, key))
+            with self.transaction():
+                for table in ("names", "sessions"):
+                    self.execute(f"DELETE FROM {table} WHERE tenant = ? AND key = ?", (tenant, key))
             return q.Stored(None, {})
         parts = self.execute("SELECT name, data FROM parts WHERE session = ?", (rows[0][1],))
         return _stored(rows[0], names, {name.decode(): data for name, data in parts})

@@ -11,6 +11,8 @@ from remoor.actors.storage import Failed, Found, Query, Write
 from remoor.actors.world import World
 
 RETRY_EVERY = 0.5
+MAX_QUERIES = 64
+"""In one batch, so that a crowd of loads holds up neither commits nor each other's answers."""
 
 Done = Callable[[str | None, list[Found | Failed]], None]
 """Gets why the writes were not committed, or None, and an answer to each query."""
@@ -101,7 +103,8 @@ class Journal:
         batch = _Batch()
         if not self._pause:
             batch, self._next = self._next, batch
-        queries, self._queries = self._queries, []
+        queries = self._queries[:MAX_QUERIES]
+        del self._queries[:MAX_QUERIES]
 
         def done(error: str | None, answers: list[Found | Failed]) -> None:
             if self._stopped:

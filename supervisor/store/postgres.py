@@ -56,9 +56,10 @@ class Postgres:
         if not self.execute(_FENCE, (_lock_number("node", self.node), self.node)):
             raise psycopg.OperationalError("this node's lease has run out")
 
-    def lock(self, *name: str | bytes) -> None:
-        """Until the end of the transaction."""
-        self.execute("SELECT pg_advisory_xact_lock(?)", (_lock_number(*name),))
+    def lock(self, *names: tuple[str | bytes, ...]) -> None:
+        """Until the end of the transaction. All nodes take them in one order, so none deadlock."""
+        numbers = sorted({_lock_number(*name) for name in names})
+        self.execute("SELECT pg_advisory_xact_lock(n) FROM unnest(?::bigint[]) n", (numbers,))
 
     def local_host(self) -> str:
         """This end of the connection: the address that other nodes most likely can reach."""
@@ -134,7 +135,7 @@ def unreachable(exc: Exception) -> RemoorError:
 def _read_or_create(driver: Postgres) -> dict[str, str]:
     execute = driver.execute
     execute("BEGIN")
-    driver.lock("schema")  # Two nodes may start at once.
+    driver.lock(("schema",))  # Two nodes may start at once.
     if not execute("SELECT 1 FROM pg_namespace WHERE nspname = ?", (SCHEMA,)):
         execute(f"CREATE SCHEMA {SCHEMA}")
     tables = execute("SELECT tablename FROM pg_tables WHERE schemaname = ?", (SCHEMA,))

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import logging
+import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psycopg
 import pytest
@@ -41,6 +43,11 @@ def new_store(url):
 def waits_for_a_lock(url):
     sql = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type ="
     return query(url, f"{sql} 'Lock'")
+
+
+def load(store, *where):
+    _, (answer,) = store.run([], [q.Load(*where)], False)
+    return answer.value
 
 
 def at_once(*calls):
@@ -113,21 +120,38 @@ def test_options_that_cannot_work_say_what_to_do(options, advice):
         remoor.Supervisor(echo, **{"store": "postgresql://127.0.0.1/unused"} | options)
 
 
-def test_one_of_many_nodes_gets_a_key(new_store):
-    stores = [new_store() for _ in range(4)]
-    for key in "abcdefgh":
-        load = q.Load("tenant", key)
-        found = at_once(*(lambda store=store, load=load: store.load(load) for store in stores))
-        (winner,) = (s.driver.node for s, f in zip(stores, found, strict=True) if not f.holder)
-        assert {f.holder.node for f in found if f.holder} == {winner}
+def test_nodes_that_claim_the_same_keys_in_any_order_agree_on_one_holder_for_each(new_store):
+    stores, chance = [new_store() for _ in range(4)], random.Random(1)
+    for tenant in "abcd":
+        loads = [q.Load(tenant, f"key-{n}", f"key-{n % 5}" if n >= 5 else None) for n in range(30)]
+        claims = [partial(store.run, [], chance.sample(loads, 15), False) for store in stores]
+        found = {
+            (
+                answer.query.key,
+                answer.value.holder.node if answer.value.holder else store.driver.node,
+            )
+            for store, (_, answers) in zip(stores, at_once(*claims), strict=True)
+            for answer in answers
+        }
+        families = {(int(key.removeprefix("key-")) % 5, node) for key, node in found}
+        assert len(families) == len(dict(families))
+
+
+async def test_a_crowd_of_loads_takes_few_transactions_and_lets_commits_through(cluster):
+    client = await cluster.join()
+    sql = "SELECT count(DISTINCT xmin::text), max(xmin::text::int) FROM leases"
+    await asyncio.gather(*(client.open(f"chat-{number}") for number in range(200)))
+    ((claims, last_claim),) = query(cluster.url, sql)
+    ((first_commit,),) = query(cluster.url, "SELECT min(xmin::text::int) FROM sessions")
+    assert claims < 10 and first_commit < last_claim
 
 
 def test_a_family_has_one_holder_even_before_it_is_stored(new_store):
     one, other = new_store(), new_store()
-    assert not one.load(q.Load("tenant", "parent")).holder
-    assert not one.load(q.Load("tenant", "child", "parent")).holder
-    assert other.load(q.Load("tenant", "grandchild", "child")).holder.node == one.driver.node
-    assert not other.load(q.Load("another tenant", "child", "parent")).holder
+    assert not load(one, "tenant", "parent").holder
+    assert not load(one, "tenant", "child", "parent").holder
+    assert load(other, "tenant", "grandchild", "child").holder.node == one.driver.node
+    assert not load(other, "another tenant", "child", "parent").holder
 
 
 @pytest.mark.parametrize("fate", ["UPDATE nodes SET expires = now()", "DELETE FROM nodes"])
@@ -147,7 +171,7 @@ def test_a_new_connection_waits_for_a_commit_that_the_old_one_left_in_doubt(url,
     with ThreadPoolExecutor(1) as thread:
         with old.transaction():
             old.execute("INSERT INTO sessions VALUES ('tenant', 'chat', 'id', 'chat', NULL, 'x')")
-            loading = thread.submit(new.load, q.Load("tenant", "chat"))
+            loading = thread.submit(load, new, "tenant", "chat")
             block_until(lambda: loading.done() or waits_for_a_lock(url))
         assert loading.result().record == b"x"
 
@@ -166,7 +190,7 @@ def test_a_refused_bind_does_not_revive_a_name_that_is_being_erased(url, new_sto
 
 async def test_a_node_that_stalls_in_a_transaction_cannot_keep_its_sessions(cluster, new_store):
     stalled = new_store()
-    stalled.load(q.Load("default", "chat"))
+    load(stalled, "default", "chat")
     stalled.driver.begin()
     query(cluster.url, "UPDATE nodes SET expires = now()")
     client = await cluster.join(policy={"lease": 2})
