@@ -45,10 +45,11 @@ class Cell(NamedTuple):
 
     workers: int | str
     transport: str
-    stored: bool
+    store: str | None
+    """One of "sqlite", "postgres" and "forwarded": PostgreSQL, through another node."""
 
     def __str__(self):
-        return f"{self.workers}-{self.transport}" + "-sqlite" * self.stored
+        return "-".join(str(axis) for axis in self if axis is not None)
 
 
 def authenticate(token):
@@ -67,7 +68,7 @@ class Rig:
     def __init__(self, supervisor, cell, folder):
         self.supervisor = supervisor
         self.policy = supervisor.policy
-        self.workers, self.transport, self.stored = cell
+        self.workers, self.transport, self.stored = cell.workers, cell.transport, bool(cell.store)
         self.tenant = uuid.uuid4().hex
         self._tenants = {self.tenant}
         self._folder = folder

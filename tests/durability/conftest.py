@@ -1,15 +1,22 @@
+import contextlib
 import itertools
 
 import pytest
 
 from tests.durability.rig import Embedded, Launcher, Site
+from tests.support import postgres
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgres"])
 def new_store(request, socket_folder):
     """Makes the location of an empty store. What uses it must hold for every kind of store."""
-    numbers = itertools.count()
-    return lambda: str(socket_folder / f"store-{next(numbers)}.db")
+    if request.param == "sqlite":
+        numbers = itertools.count()
+        yield lambda: str(socket_folder / f"store-{next(numbers)}.db")
+    else:
+        server = postgres.shared()
+        with contextlib.ExitStack() as databases:
+            yield lambda: databases.enter_context(server.database())
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+import remoor
 from tests.durability.agents import flood, halves, tally
 from tests.support.agents import WHO, forever, script
 from tests.support.checks import collect, data, first, history, kinds, logged, raises, run
@@ -79,9 +80,10 @@ async def test_a_turn_id_is_remembered_across_supervisors(here, store):
 
 
 async def test_a_shutdown_finishes_the_running_turn_and_keeps_the_queue(here, store, gate):
-    await here.start(store)
-    async with here.connect() as client:
-        session = await client.open("chat")
+    await here.start(store, drain=60)
+    # On PostgreSQL a late submit waits for another node, for as long as its client's timeout.
+    async with here.connect() as client, remoor.connect(here.address, timeout=2) as hasty:
+        session, late = await client.open("chat"), await hasty.open("chat")
         events = session.events()
         running = await session.submit(script(halves(gate)))
         queued = [await session.submit(script(tally)) for _ in range(3)]
@@ -89,7 +91,7 @@ async def test_a_shutdown_finishes_the_running_turn_and_keeps_the_queue(here, st
         supervisor, stopping = here.supervisor, asyncio.create_task(here.stop())
         await until(lambda: not supervisor.ready)
         with raises("unavailable"):
-            await session.submit("too late")
+            await late.submit("too late")
         gate.open()
         await stopping
 
