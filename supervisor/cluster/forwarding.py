@@ -102,8 +102,10 @@ class Upstream:
         elif not self._closed:
             peer = self._connection.peer
             self._link = Link(outgoing.tunnel(peer), c.TO_CLIENT, self._receive, self._lost)
-            for message in (c.Hello(VERSION, peer.client), *self._early):
-                self._link.send(message)
+            self._link.send(c.Hello(VERSION, peer.client))
+            self._link.flush()  # The frame that has the hello must be small.
+            for request in self._early:
+                self._link.send(request)
             self._early.clear()
 
     def _receive(self, message: object) -> None:

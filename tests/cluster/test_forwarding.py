@@ -24,6 +24,12 @@ async def test_the_first_node_asked_holds_a_session_and_all_serve_it(cluster):
     assert await history(sessions[2]) == await history(sessions[0])
 
 
+async def test_the_first_request_that_a_node_forwards_may_be_large(cluster):
+    holder, other = await cluster.join(), await cluster.join()
+    await holder.open("chat")
+    assert not (await other.open("chat", config=bytes(100_000))).created
+
+
 async def test_nodes_that_are_asked_at_once_make_one_session(cluster):
     clients = [await cluster.join() for _ in range(3)]
     for how in ({"key": "a"}, {"key": "b"}, {"name": "c"}, {"name": "d"}):
