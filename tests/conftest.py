@@ -1,6 +1,7 @@
 """Options and fixtures for every test."""
 
 import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # The tests start about a thousand interpreters, and each would compile the source again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     config.addinivalue_line("markers", "only(**axes): narrow a contract test's matrix")
     config.addinivalue_line("markers", "serving(agent, **policy): a contract test's supervisor")
 
