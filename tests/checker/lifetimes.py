@@ -43,6 +43,19 @@ def orphans_get_one_grace(e):
             yield f"it has no owner and no work, and more than a grace to live: {describe(info)}"
 
 
+def the_dead_own_nothing(e):
+    for info in e.all["info"]:
+        if not info.owners or info.key.endswith("/"):  # Agents own their children too.
+            continue
+        if e.harmed(0, info.at, "connection", "time"):
+            continue
+        left = {c.user: c.at for c in e.calls["leave"] if c.at < info.at - e.terms.slack}
+        opens = (c for c in e.calls["open"] if c.tenant == info.tenant and c.at <= info.at)
+        owning = (call for call in opens if call.how.get("role", "owner") == "owner")
+        if info.owners > sum(call.at >= left.get(call.user, 0) for call in owning):
+            yield f"it has more owners than have stayed: {describe(info)}"
+
+
 def comes_to_rest(e):
     for final in e.all["final"]:
         if not final.at_rest:

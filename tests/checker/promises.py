@@ -22,6 +22,7 @@ PROMISES = {
     "no immortals": (
         lifetimes.always_a_deadline,
         lifetimes.orphans_get_one_grace,
+        lifetimes.the_dead_own_nothing,
         lifetimes.comes_to_rest,
     ),
     "no early death": (

@@ -118,6 +118,7 @@ SPOILS = [
     ("answers_settle_their_own_question", lambda s: s.set(s.one("answered"), answer=None)),
     ("always_a_deadline", lambda s: s.set(s.one("info"), due_in=None)),
     ("orphans_get_one_grace", lambda s: s.set(s.one("info", state="idle"), owners=0)),
+    ("the_dead_own_nothing", lambda s: s.set(s.one("info", -1), owners=1)),
     ("comes_to_rest", lambda s: s.set(s.one("final"), at_rest=False)),
     ("work_defers_reaping", lambda s: s.ends("cancelled", "the session closed (grace)")),
     ("work_defers_reaping", lambda s: s.set(s.one("stopped"), reason="hibernate")),
