@@ -169,6 +169,7 @@ class Adopted(Struct):
     lineage: list[str]
     root: str
     refusal: RemoorError | None = None
+    parent: str = ""
 
 
 class FromChild(Struct):

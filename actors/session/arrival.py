@@ -6,6 +6,7 @@ from remoor.actors.effects import Effect, Forward, Tell, no_session, store_faile
 from remoor.actors.messages import (
     Adopt,
     Adopted,
+    ChildGone,
     Describe,
     Described,
     From,
@@ -136,6 +137,8 @@ def claimed(s: Session, query: Point, result: Pointed) -> None:
 
 def adopted(s: Session, m: Adopted) -> None:
     if s.phase != "creating" or m.child != s.id:
+        if m.parent and not m.refusal:  # It had given up waiting for this.
+            s.relay(m.parent, ChildGone(m.lineage[-1], s.key, m.child))
         return
     if m.refusal is None:
         s.lineage, s.root = tuple(m.lineage), m.root

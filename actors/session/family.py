@@ -38,7 +38,7 @@ def adopt(s: Session, m: Adopt) -> None:
         # Being created counts as work, so that no child evicts its own parent.
         s.children[m.key] = Child(m.id, s.now)
         s.dirty = True
-    s.relay(m.key, Adopted(m.id, [*s.lineage, s.id], s.root, refusal))
+    s.relay(m.key, Adopted(m.id, [*s.lineage, s.id], s.root, refusal, s.key))
 
 
 def is_child(s: Session, m: FromChild) -> bool:

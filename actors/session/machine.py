@@ -173,6 +173,8 @@ def _found(s: Session, found: Found) -> None:
             memos.recalled(s, query, found.value)
         elif isinstance(query, Load):
             arrival.loaded(s, query, found.value)
+    elif isinstance(query, Point) and query.claim is None:
+        names.bound_late(s, query, found.value)
 
 
 def _failed(s: Session, failed: Failed) -> None:

@@ -33,6 +33,19 @@ def bound(s: Session, query: Point, result: Pointed) -> None:
         s.done(asker)
 
 
+def bound_late(s: Session, query: Point, result: Pointed) -> None:
+    """The session gave up waiting for this bind, and the store has made it after all."""
+    if not (result.done and result.now and result.now.key == s.key):
+        return
+    if result.before and result.before.key != s.key:
+        s.relay(result.before.key, NameMoved(query.name, result.before.stamp, "session_rebound"))
+    if s.exists:
+        s.names[query.name] = result.now.stamp
+        facts.changed(s)
+    else:
+        s.effects.append(Point(s.tenant, query.name, None, f"undo.{query.call}", expect=s.key))
+
+
 def moved(s: Session, m: NameMoved) -> None:
     if not s.exists or s.phase == "closing":
         if s.names.get(m.name) == m.stamp:

@@ -54,3 +54,20 @@ def test_a_closing_session_does_not_wait_for_its_family_for_ever(closer, deadlin
     child = Step(0.1, 1, "open", {"key": "a/", "parent": "a"})
     passes([OPEN, child, Step(0.6, closer, "close", {})], [Fault(0.5, "store_hang", 0, 0)])
     assert probes.hits["deadline", deadline]
+
+
+def test_a_name_that_a_hung_store_binds_late_can_be_opened():
+    bind = Step(0.6, 0, "bind", {"name": "x", "key": "a"})
+    passes([OPEN, bind, Step(0.7, 0, "open", {"name": "x"})], [Fault(0.5, "store_hang", 0, 0)])
+
+
+def test_a_sleeping_child_closes_with_its_parent_however_long_the_store_hangs():
+    child = Step(0.1, 1, "open", {"key": "a/", "parent": "a", "role": "caller"})
+    steps = [OPEN, child, Step(0.3, 1, "leave", {}), Step(2.1, 0, "close", {})]
+    passes(steps, [Fault(2, "store_hang", 0, 0)])
+
+
+def test_a_parent_forgets_a_child_that_gave_up_before_it_was_adopted():
+    child = Step(0.1, 1, "open", {"key": "a/", "parent": "a"})
+    for n in range(12):
+        passes([OPEN, child], [Fault(0.1 + n * 0.0002, "store_hang", 0, 0)], latency=0.001)
