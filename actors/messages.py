@@ -123,7 +123,6 @@ class Describe(Struct):
 
 class Described(Struct):
     listing: int
-    key: str
     info: Info | None
 
 

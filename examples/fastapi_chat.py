@@ -1,6 +1,6 @@
 """A chat with approvals, mounted in a FastAPI app. Reload the page mid-reply, or open two tabs.
 
-pip install 'remoor[web]' fastapi
+pip install '.[web]' fastapi
 python examples/fastapi_chat.py [PORT]
 """
 

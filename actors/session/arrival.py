@@ -57,7 +57,7 @@ def _pass_on(s: Session, holder: Holder) -> None:
             case From():
                 s.effects.append(Forward(holder, message))
             case Describe(listing=listing):
-                s.tell(Described(listing, s.key, None))
+                s.tell(Described(listing, None))
             case Adopt(key=key, id=id):
                 s.relay(key, Adopted(id, [], "", no_session(s.key)))
 

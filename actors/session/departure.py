@@ -105,7 +105,7 @@ def crash(s: Session) -> None:
             if isinstance(message, From):
                 s.refuse(message, RemoorError("unavailable", f"{s.key!r} could not be loaded"))
             elif isinstance(message, Describe):
-                s.tell(Described(message.listing, s.key, None))
+                s.tell(Described(message.listing, None))
         if s.phase == "creating":
             record.drop_claims(s)
         family.leave(s)

@@ -16,7 +16,7 @@ def inspect(s: Session, asker: From, m: Inspect) -> None:
 
 
 def describe(s: Session, m: Describe) -> None:
-    s.tell(Described(m.listing, s.key, info(s) if s.exists else None))
+    s.tell(Described(m.listing, info(s) if s.exists else None))
 
 
 def info(s: Session) -> Info:

@@ -25,6 +25,9 @@ def input_part(turn: Turn) -> str:
 def save(s: Session) -> None:
     restless = s.agent or s.has_work or (s.owned and s.on_disconnect == "close")
     s.rested = None if restless else s.world.unix()
+    if s.crashes or s.crash_times:
+        offset = s.world.unix() - s.now
+        s.crash_times, s.bar_time = tuple(at + offset for at in s.crashes), s.barred_until + offset
     record = Record(*msgspec.structs.astuple(s)[: len(_FIELDS)])
     s.changes().row = Row(_encode(record), s.root, s.rested)
 
@@ -42,6 +45,8 @@ def restore(s: Session, stored: Stored) -> None:
         s.head = stored.head
         if s.agent:
             s.agent.heard = stored.heard
+    offset = s.world.unix() - s.now
+    s.crashes, s.barred_until = [at - offset for at in s.crash_times], s.bar_time - offset
     s.size, s.inherited = stored.size, s.version
     s.state = stored.parts.get(STATE, EMPTY)
     turns = [s.turn, *s.turn.taken, *s.queue] if s.turn else s.queue

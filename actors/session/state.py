@@ -116,6 +116,9 @@ class Record(Struct):
     remembered: int = 0
     last_active: float = 0
     rested: float | None = None
+    crash_times: tuple[float, ...] = ()
+    bar_time: float = -math.inf
+    """`crashes` and `barred_until` as Unix times, so that hibernating pardons nothing."""
 
 
 class Binding(Struct, gc=False):

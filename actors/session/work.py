@@ -1,7 +1,7 @@
 """What an awake session does next: a reload or reconfigure if one waits, else the next turn."""
 
 from remoor.actors.messages import From
-from remoor.actors.session import agent, facts, log, memos, turns
+from remoor.actors.session import agent, facts, family, log, memos, turns
 from remoor.actors.session.state import Binding, Memo, Session, Switch, call_of
 from remoor.protocol.client import Reconfigure
 from remoor.protocol.errors import RemoorError
@@ -50,6 +50,7 @@ def advance(s: Session) -> None:
         agent.launch(s, s.config)
     elif s.agent.phase == "ready":
         turns.dispatch(s, s.agent, s.turn)
+        family.tell_working(s)  # Its parent waits for up to max_turn from here.
 
 
 def _switch(s: Session, switch: Switch) -> bool:
