@@ -17,6 +17,8 @@ from remoor.protocol.worker import Allow, Output, Signal, weight
 RUN_BYTES = 64 * KIB
 MAX_BACKLOG = 16 * MIB
 """What `emit_nowait` may pile up beyond the agent's window."""
+REST_PER_RUN = 0.0001
+LONGEST_REST = 0.02
 TIME_SLICE = 0.002
 """For how long agents may emit without awaiting, before one is made to let the loop run."""
 
@@ -33,10 +35,12 @@ class Uplink:
         """The supervisor is not on this loop, so it can read while an agent blocks this one."""
         self.yield_at = 0.0
         self._gathering: list[Outbox] = []
+        self._last: list[Outbox] = []
         self._unread = False
+        self._resting: asyncio.TimerHandle | None = None
 
     def connect(self, link: Link) -> None:
-        self.link, link.on_ack = link, self._flush
+        self.link, link.on_ack = link, self._read
         self._flush()
 
     def send(self, message: Message) -> None:
@@ -57,13 +61,28 @@ class Uplink:
             # One pass later, so that a turn's last output and its end travel together.
             self.home.loop.call_soon(self.home.loop.call_soon, self._flush_if_read)
 
+    def _read(self) -> None:
+        """The supervisor has read the last frame. In a flood, the next one waits a little longer.
+
+        A flood is many sessions with more output each time. A run costs the receivers as much as
+        ten events do, so longer runs leave more of the CPU to the agents.
+        """
+        flood = self._gathering and self._gathering[0] in self._last
+        rest = min(len(self._gathering) * REST_PER_RUN, LONGEST_REST) if flood else 0
+        if rest < 0.001:
+            self._flush()
+        elif not self._resting:
+            self._resting = self.home.loop.call_later(rest, self._flush)
+
     def _flush_if_read(self) -> None:
         if self._gathering and not self._unread:
             self._flush()
 
     def _flush(self) -> None:
-        gathering, self._gathering = self._gathering, []
-        self._unread = any([outbox.flush() for outbox in gathering])  # noqa: C419
+        if self._resting:
+            self._resting.cancel()
+        self._last, self._gathering, self._resting = self._gathering, [], None
+        self._unread = any([outbox.flush() for outbox in self._last])  # noqa: C419
         if self._unread and self.link:
             self.link.send(Ping())
             self.link.flush()
