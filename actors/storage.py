@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from remoor.protocol.client import Entry
 
+ORPHAN = "orphan"
+"""The part that tells a stored session that its parent has closed."""
+
 
 class Row(NamedTuple):
     record: bytes
@@ -33,6 +36,8 @@ class Write(Struct):
     """Large values, kept apart so that they are not written again with each record."""
     memos: dict[str, tuple[int, bytes]] = {}
     erase: bool = False
+    orphans: tuple[tuple[str, str], ...] = ()
+    """With `erase`: the key and id of each child that has not closed yet. It gets `ORPHAN`."""
 
 
 class Query(Struct):

@@ -132,6 +132,7 @@ def _finish(s: Session) -> None:
     s.note("session closed", reason=s.close_reason)
     if s.world.durable or s.names:
         s.changes().erase = True
+        s.changes().orphans = tuple((key, child.id) for key, child in s.children.items())
     if s.origin != s.id:
         s.world.bury(s.origin)
     s.tell(Standing(s.tenant, s.key, seated=False, evictable=False))

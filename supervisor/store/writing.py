@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from remoor.actors.storage import Write
+from remoor.actors.storage import ORPHAN, Write
 
 Execute = Callable[[str, Sequence[Any]], list[Any]]
 
@@ -80,6 +80,7 @@ def _merged(writes: list[Write]) -> list[Write]:
             w.trim or into.trim,
             w.erase or into.erase,
         )
+        into.orphans += w.orphans
         if w.parts or w.memos:
             into.parts |= w.parts
             into.memos |= w.memos
@@ -92,6 +93,12 @@ def _erase(execute: Execute, w: Write) -> None:
     execute("DELETE FROM names WHERE tenant = ? AND key = ?", address)
     for table in ("events", "parts", "memos"):
         execute(f"DELETE FROM {table} WHERE session = ?", (w.id,))
+    # If the supervisor dies before they have closed, its successor loads them and sees to it.
+    for key, id in w.orphans:
+        child, it = (address[0], key.encode(), id), "WHERE tenant = ? AND key = ? AND id = ?"
+        execute(f"UPDATE sessions SET rested = NULL {it}", child)
+        mark = f"INSERT INTO parts SELECT id, ?, ? FROM sessions {it} ON CONFLICT DO NOTHING"
+        execute(mark, (ORPHAN.encode(), b"", *child))
 
 
 def _many(execute: Execute, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -71,3 +71,10 @@ def test_a_parent_forgets_a_child_that_gave_up_before_it_was_adopted():
     child = Step(0.1, 1, "open", {"key": "a/", "parent": "a"})
     for n in range(12):
         passes([OPEN, child], [Fault(0.1 + n * 0.0002, "store_hang", 0, 0)], latency=0.001)
+
+
+def test_a_child_closes_when_its_parent_crashes_as_the_disk_fills():
+    steps = [OPEN, Step(0.1, 0, "open", {"key": "a/", "parent": "a"})]
+    for n in range(16):
+        faults = [Fault(0.5, "session_crash", 0, 0), Fault(0.5 + n * 0.0002, "disk_full", 0, 1)]
+        passes(steps, faults, latency=0.001)
