@@ -247,7 +247,7 @@ class Done(Reply):
 
 
 class Refused(Reply):
-    """With `retry`, the session is changing nodes: send the request again after a pause."""
+    """With `retry`, another supervisor is about to serve this: ask again after a pause."""
 
     code: str
     message: str

@@ -55,7 +55,7 @@ class TurnError(RemoorError):
 
 
 class TryAgain(RemoorError):
-    """A session is on its way to another node. Clients ask again by themselves."""
+    """Another supervisor is about to serve this. Clients ask again by themselves."""
 
 
 def error(code: str, message: str) -> RemoorError:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -23,6 +24,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # The tests start about a thousand interpreters, and each would compile the source again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "only(**axes): narrow a contract test's matrix")
     config.addinivalue_line("markers", "serving(agent, **policy): a contract test's supervisor")
 

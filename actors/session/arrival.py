@@ -20,7 +20,7 @@ from remoor.actors.session import agent, bindings, family, record
 from remoor.actors.session.state import Session, call_of
 from remoor.actors.storage import ORPHAN, Holder, Load, Point, Pointed, Stored
 from remoor.protocol.client import Facts, Open, Resume
-from remoor.protocol.errors import RemoorError
+from remoor.protocol.errors import RemoorError, TryAgain
 
 
 def load(s: Session, message: object) -> None:
@@ -103,6 +103,9 @@ def _recreate(s: Session, asker: From, resume: Resume) -> None:
 
 def _create(s: Session, asker: From, facts: Facts) -> None:
     """The `Open` waits, first in line, until the names, the parent and a seat are had."""
+    if s.world.drain_until is not None and not asker.peer.lineage:
+        # A client can wait for the next supervisor. An agent ends with this one.
+        raise TryAgain("unavailable", s.world.shutting_down().message)
     _check_serving(s)
     s.move("open")
     s.id = s.origin = s.world.new_id()

@@ -150,7 +150,7 @@ class Call:
         self._finish()
 
     def _may_retry(self) -> bool:
-        """While a session changes nodes, ask again, for as long as a call waits for a server."""
+        """Until another supervisor serves it, ask again, for as long as a call waits for one."""
         connection = self.lane.connection
         self._pauses = self._pauses or connection.pauses(longest=RETRY_EVERY)
         self._retry_until = self._retry_until or connection.loop.time() + bound(connection.timeout)

@@ -84,6 +84,26 @@ async def test_a_client_that_connects_during_a_replacement_ends_up_on_the_new_su
             await here.reaches(key, owners=1, report={"title": key})
 
 
+async def test_an_open_that_meets_a_shutdown_waits_for_the_next_supervisor(socket_folder):
+    async def asking(turn):
+        await turn.ask("may I end?")
+
+    address = f"ipc://{socket_folder}/s"
+    old = await remoor.Supervisor(asking, listen=[address]).__aenter__()
+    async with remoor.connect(address, timeout=60) as client:
+        busy = await client.open("busy")
+        await busy.submit(None)
+        question = await anext(event async for event in busy.events() if event.kind == "question")
+        stopping = asyncio.create_task(old.__aexit__())
+        await until(lambda: not old.ready)
+        opening = asyncio.create_task(client.open("late"))
+        await asyncio.sleep(0)
+        await busy.answer(question.data["id"], True)
+        await stopping
+        async with remoor.Supervisor(asking, listen=[address]):
+            assert (await opening).created
+
+
 async def test_only_a_new_epoch_gets_a_reassertion(here, file):
     await here.start(file)
     async with Proxy(here.address, here.folder) as proxy, through(proxy) as client:
