@@ -250,6 +250,16 @@ def test_a_closing_session_with_no_children_waits_for_its_agent_alone():
     assert rig.deadlines() == {"kill_after": 7}
 
 
+def test_a_closing_child_gives_up_on_a_parent_that_never_answers():
+    rig = Rig(durable=True)
+    rig.open(parent="parent")
+    rig.tell(m.Adopted(rig.s.id, ["the parent's id"], "parent"))
+    rig.call(c.Close)
+    assert rig.deadlines() == {"parent": ERRAND_TIMEOUT}
+    rig.run_until(ERRAND_TIMEOUT)
+    assert rig.s.phase == "absent"
+
+
 def test_a_reader_that_is_never_iterated_soon_stops_pacing():
     rig = opened()
     rig.run(window=1)
