@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,9 +41,6 @@ class Listings:
         self._directory = directory
         self._world = directory.stage.world
         self._numbers = itertools.count(1)
-
-    def __iter__(self) -> Iterator[Listing]:
-        return iter(self.open.values())
 
     def begin(self, asker: m.From, after: str) -> None:
         query = storage.Page(asker.peer.grant.tenant, after, PAGE)

@@ -85,6 +85,11 @@ def merge(base: bytes, changes: bytes) -> bytes:
         raise RemoorError("invalid", "merge=True needs both configs to be dicts") from None
 
 
+def check_report(fields: dict[str, bytes]) -> None:
+    if sum(len(name) + len(value) for name, value in fields.items()) > MAX_REPORT_BYTES:
+        raise RemoorError("too_large", f"a report is at most {MAX_REPORT_BYTES} bytes in all")
+
+
 def check_text(what: str, text: object) -> None:
     """Keys, names, tenants and ids are any text of 1 to 256 characters."""
     if not isinstance(text, str) or not 1 <= len(text) <= MAX_KEY_CHARS:

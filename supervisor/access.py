@@ -7,12 +7,11 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 
 from remoor._log import log
-from remoor.actors.session.facts import check_report
 from remoor.actors.session.names import MAX_NAMES
 from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.grant import Grant
-from remoor.protocol.values import EMPTY, check
+from remoor.protocol.values import EMPTY, check, check_report
 
 Verdict = str | Grant | None
 Auth = Mapping[str, str | Grant] | Callable[[str], Verdict | Awaitable[Verdict]]

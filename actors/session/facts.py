@@ -3,8 +3,7 @@
 from remoor.actors.messages import From
 from remoor.actors.session.state import Binding, Session
 from remoor.protocol.client import Changed, Facts, Report
-from remoor.protocol.errors import RemoorError
-from remoor.protocol.values import MAX_REPORT_BYTES
+from remoor.protocol.values import check_report
 
 MAX_REPORTERS = 256
 """Clients whose last report is remembered, so that a retry cannot undo a later one."""
@@ -44,8 +43,3 @@ def report(s: Session, binding: Binding, asker: From, m: Report) -> None:
             del s.reporters[next(iter(s.reporters))]
         changed(s)
     s.done(asker)
-
-
-def check_report(fields: dict[str, bytes]) -> None:
-    if sum(len(name) + len(value) for name, value in fields.items()) > MAX_REPORT_BYTES:
-        raise RemoorError("too_large", f"a report is at most {MAX_REPORT_BYTES} bytes in all")

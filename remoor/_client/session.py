@@ -14,7 +14,7 @@ from remoor._client.turn import Turn
 from remoor.protocol import client as c
 from remoor.protocol import cursor
 from remoor.protocol.errors import RemoorError
-from remoor.protocol.values import MAX_REPORT_BYTES, check_text, digest, pack
+from remoor.protocol.values import check_report, check_text, digest, pack
 
 IfReloadBusy = Literal["reject", "queue"]
 
@@ -122,8 +122,7 @@ class Session:
         for name in fields:
             check_text("a report's field", name)
         packed = {name: pack(value) for name, value in fields.items()}
-        if sum(len(name) + len(value) for name, value in packed.items()) > MAX_REPORT_BYTES:
-            raise RemoorError("too_large", f"a report is at most {MAX_REPORT_BYTES} bytes in all")
+        check_report(packed)
         await self._call(c.Report, packed)
 
     @asynccontextmanager

@@ -15,7 +15,7 @@ def at_rest(system):
         "tenants": directory.sessions,
         "seats": [*seats.taken, *seats.evictable, *seats.heirs],
         "seat count": seats.total,
-        "listings and queries": [*directory.listings, *queries],
+        "listings and queries": [*directory.listings.open.values(), *queries],
         "armed deadlines": [actor for actor in node.reaper.armed if actor is not directory],
         "held effects": node.journal.held,
         "bytes of log": node.world.log_size,
