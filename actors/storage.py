@@ -10,6 +10,11 @@ ORPHAN = "orphan"
 """The part that tells a stored session that its parent has closed."""
 
 
+def gone(child: str) -> str:
+    """The part that tells a stored session that this incarnation of a child has closed."""
+    return f"gone:{child}"
+
+
 class Row(NamedTuple):
     record: bytes
     root: str
@@ -36,8 +41,8 @@ class Write(Struct):
     """Large values, kept apart so that they are not written again with each record."""
     memos: dict[str, tuple[int, bytes]] = {}
     erase: bool = False
-    orphans: tuple[tuple[str, str], ...] = ()
-    """With `erase`: the key and id of each child that has not closed yet. It gets `ORPHAN`."""
+    notices: tuple[tuple[str, str, str], ...] = ()
+    """With `erase`: the key and id of each relative that has yet to hear of it, and its part."""
 
 
 class Query(Struct):

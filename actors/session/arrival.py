@@ -10,7 +10,6 @@ from remoor.actors.messages import (
     Describe,
     Described,
     From,
-    ParentClosed,
     Relay,
     Seat,
     Standing,
@@ -18,7 +17,7 @@ from remoor.actors.messages import (
 )
 from remoor.actors.session import agent, bindings, family, record
 from remoor.actors.session.state import Session, call_of
-from remoor.actors.storage import ORPHAN, Holder, Load, Point, Pointed, Stored
+from remoor.actors.storage import Holder, Load, Point, Pointed, Stored
 from remoor.protocol.client import Facts, Open, Resume
 from remoor.protocol.errors import RemoorError, TryAgain
 
@@ -39,8 +38,8 @@ def loaded(s: Session, query: Load, stored: Stored) -> None:
         return
     record.restore(s, stored)
     s.leased_with = query.parent or s.key
-    if ORPHAN in stored.parts and s.parent and not s.world.store_error:
-        s.waiting.insert(0, ParentClosed(s.parent, s.lineage[-1], s.id))
+    if not s.world.store_error:
+        family.read_notices(s, stored.parts)
     if s.phase != "awake":
         return
     s.working = s.has_work

@@ -100,11 +100,10 @@ def crash(s: Session) -> None:
     if s.agent:
         s.effects.append(Kill(s.agent.id))
     if not s.exists:
+        s.refuse_waiting(RemoorError("unavailable", f"{s.key!r} could not be loaded"))
         waiting, s.waiting = s.waiting, []
         for message in waiting:
-            if isinstance(message, From):
-                s.refuse(message, RemoorError("unavailable", f"{s.key!r} could not be loaded"))
-            elif isinstance(message, Describe):
+            if isinstance(message, Describe):
                 s.tell(Described(message.listing, None))
         if s.phase == "creating":
             record.drop_claims(s)
@@ -132,7 +131,7 @@ def _finish(s: Session) -> None:
     s.note("session closed", reason=s.close_reason)
     if s.world.durable or s.names:
         s.changes().erase = True
-        s.changes().orphans = tuple((key, child.id) for key, child in s.children.items())
+        s.changes().notices = family.notices(s)
     if s.origin != s.id:
         s.world.bury(s.origin)
     s.tell(Standing(s.tenant, s.key, seated=False, evictable=False))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from remoor.actors.effects import store_failed
-from remoor.actors.messages import ChildGone, Due, Lost, MayLeave, ParentClosed, PassedOn
+from remoor.actors.messages import ChildGone, Due, Lost, MayLeave, ParentClosed
 from remoor.actors.session import agent, arrival, departure, family, questions, turns
 from remoor.actors.session.deadline import deadline
 from remoor.actors.session.state import Reader, Session
@@ -33,10 +33,8 @@ def _errand(s: Session, _: None) -> None:
 
 
 def _query(s: Session, _: None) -> None:
-    waiting, s.waiting, s.asking = s.waiting, [], None
-    for message in waiting:
-        asker = message.asker if isinstance(message, PassedOn) else message
-        s.refuse(asker, store_failed("it does not answer"))
+    s.asking = None
+    s.refuse_waiting(store_failed("it does not answer"))
 
 
 def _start_timeout(s: Session, _: None) -> None:

@@ -11,10 +11,12 @@ from remoor.actors.messages import (
     FromChild,
     FromParent,
     MayLeave,
+    ParentClosed,
     RollCall,
 )
 from remoor.actors.session import questions
 from remoor.actors.session.state import Binding, Child, Hold, Session
+from remoor.actors.storage import ORPHAN, gone
 from remoor.protocol import client
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.policy import bound
@@ -62,11 +64,15 @@ def child_working(s: Session, m: ChildWorking) -> None:
 
 def child_gone(s: Session, m: ChildGone) -> None:
     del s.children[m.key]
+    s.keep(gone(m.id), None)
     s.dirty = True
     questions.withdraw(s, m.key)
 
 
 def call_roll(s: Session) -> None:
+    """A draining node leaves this to the next one: it would load the session for each answer."""
+    if s.world.drain_until is not None:
+        return
     for key, child in s.children.items():
         if child.since is not None:
             s.relay(key, RollCall(s.key, s.id, child.id))
@@ -107,6 +113,25 @@ def let_go(s: Session, m: MayLeave) -> None:
 def leave(s: Session) -> None:
     if s.parent and s.lineage:
         s.relay(s.parent, ChildGone(s.lineage[-1], s.key, s.id))
+
+
+def notices(s: Session) -> tuple[tuple[str, str, str], ...]:
+    """What to leave in the store for relatives that are not waiting for this session's end."""
+    left = [(key, child.id, ORPHAN) for key, child in s.children.items()]
+    if s.parent and s.farewell != "granted":
+        left.append((s.parent, s.lineage[-1], gone(s.id)))
+    return tuple(left)
+
+
+def read_notices(s: Session, parts: dict[str, bytes]) -> None:
+    news: list[object] = [
+        ChildGone(s.id, key, child.id)
+        for key, child in s.children.items()
+        if gone(child.id) in parts
+    ]
+    if s.parent and ORPHAN in parts:
+        news.append(ParentClosed(s.parent, s.lineage[-1], s.id))
+    s.waiting[:0] = news
 
 
 def client_hold(s: Session, binding: Binding, asker: From, m: client.Hold) -> None:

@@ -185,14 +185,7 @@ def _failed(s: Session, failed: Failed) -> None:
     elif s.phase == "creating":
         arrival.give_up(s, store_failed(failed.reason))
     else:
-        waiting, s.waiting = s.waiting, []
-        for message in waiting:
-            if isinstance(message, m.From | m.PassedOn):
-                asker = message if isinstance(message, m.From) else message.asker
-                s.refuse(asker, store_failed(failed.reason))
-            else:
-                s.waiting.append(message)
-        # A client can try again, but recovery and relatives speak only once.
+        s.refuse_waiting(store_failed(failed.reason))
         if s.waiting:
             s.effects.append(Retry(failed.query))
         else:

@@ -109,7 +109,9 @@ def _through_handle(s: Session, asker: From, m: c.HandleRequest) -> bool:
     if binding is None:
         raise no_session(s.key)
     rule = RULES[type(m)]
-    if s.asking or (s.waiting and s.phase != "closing"):
+    # A reader's flow control never waits: what waits can be refused, and it would stall for good.
+    flow = isinstance(m, c.ONE_WAY) and (asker.peer.connection, m.id) in s.readers
+    if (s.asking or (s.waiting and s.phase != "closing")) and not flow:
         return False
     if rule.writes:
         if binding.role == "viewer":

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from remoor.actors.effects import Effect, Note, Send, Tell, refuse
-from remoor.actors.messages import From, Peer, Relay
+from remoor.actors.messages import From, PassedOn, Peer, Relay
 from remoor.actors.session.phases import SESSION, AgentPhase, Phase
 from remoor.actors.storage import Query, Write
 from remoor.actors.world import World
@@ -226,6 +226,15 @@ class Session(Record, kw_only=True):
     def refuse(self, asker: From, error: RemoorError) -> None:
         if not isinstance(asker.request, ONE_WAY):
             self.effects.append(refuse(asker, error))
+
+    def refuse_waiting(self, error: RemoorError) -> None:
+        """Clients can try again. Recovery and relatives speak only once, so they wait on."""
+        waiting, self.waiting = self.waiting, []
+        for message in waiting:
+            if isinstance(message, From | PassedOn):
+                self.refuse(message if isinstance(message, From) else message.asker, error)
+            else:
+                self.waiting.append(message)
 
     def tell(self, message: object) -> None:
         self.effects.append(Tell(message))

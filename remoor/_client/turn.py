@@ -51,7 +51,8 @@ class Turn:
                 # One request serves every waiter, and outlives one that is cancelled.
                 self._waiting = self._ask(c.Await, True).future
                 self._waiting.add_done_callback(asyncio.Future.exception)
-            await self._learn(asyncio.shield(self._waiting))
+            await asyncio.wait([waiting := self._waiting])
+            await self._learn(waiting)
         return result_of(self._outcome())
 
     async def status(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from remoor.actors.storage import ORPHAN, Write
+from remoor.actors.storage import Write
 
 Execute = Callable[[str, Sequence[Any]], list[Any]]
 
@@ -56,6 +56,9 @@ def apply(execute: Execute, writes: list[Write]) -> None:
         "DELETE FROM parts WHERE (session, name) IN (SELECT * FROM (VALUES {}) AS gone)",
         [part[:2] for part in parts if part[2] is None],
     )
+    for w in writes:
+        for notice in w.notices:
+            _notify(execute, w.tenant, *notice)
     for trim in trims:
         execute(
             "DELETE FROM events WHERE session = ? AND last <"
@@ -80,7 +83,6 @@ def _merged(writes: list[Write]) -> list[Write]:
             w.trim or into.trim,
             w.erase or into.erase,
         )
-        into.orphans += w.orphans
         if w.parts or w.memos:
             into.parts |= w.parts
             into.memos |= w.memos
@@ -93,12 +95,14 @@ def _erase(execute: Execute, w: Write) -> None:
     execute("DELETE FROM names WHERE tenant = ? AND key = ?", address)
     for table in ("events", "parts", "memos"):
         execute(f"DELETE FROM {table} WHERE session = ?", (w.id,))
-    # If the supervisor dies before they have closed, its successor loads them and sees to it.
-    for key, id in w.orphans:
-        child, it = (address[0], key.encode(), id), "WHERE tenant = ? AND key = ? AND id = ?"
-        execute(f"UPDATE sessions SET rested = NULL {it}", child)
-        mark = f"INSERT INTO parts SELECT id, ?, ? FROM sessions {it} ON CONFLICT DO NOTHING"
-        execute(mark, (ORPHAN.encode(), b"", *child))
+
+
+def _notify(execute: Execute, tenant: str, key: str, id: str, part: str) -> None:
+    """If the supervisor dies before the session hears the news, its successor loads it."""
+    relative, it = (tenant.encode(), key.encode(), id), "WHERE tenant = ? AND key = ? AND id = ?"
+    execute(f"UPDATE sessions SET rested = NULL {it}", relative)
+    mark = f"INSERT INTO parts SELECT id, ?, ? FROM sessions {it} ON CONFLICT DO NOTHING"
+    execute(mark, (part.encode(), b"", *relative))
 
 
 def _many(execute: Execute, sql: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -63,8 +63,11 @@ def _steady_owners(e, closed):
 
 def _takeovers(e, opened):
     for call in e.calls["open"]:
-        aimed = (call.tenant, getattr(call, "key", opened.key)) == (opened.tenant, opened.key)
-        if aimed and call is not opened and call.how.get("takeover"):
+        if call.tenant != opened.tenant or call is opened or not call.how.get("takeover"):
+            continue
+        # A retry by name can end on another session than the one that its first attempt met.
+        retried = "name" in call.how and e.harmed(call.at, call.ended or math.inf, "connection")
+        if retried or getattr(call, "key", opened.key) == opened.key:
             yield call
 
 

@@ -26,7 +26,9 @@ class User:
             self.client = asyncio.ensure_future(self.workload.connect(self.number, self.tenant))
         client = self.client
         try:
-            return await asyncio.shield(client)
+            if not client.done():
+                await asyncio.wait([client])  # It is shared, so it must outlive a cancelled call.
+            return client.result()
         except RemoorError:
             if self.client is client:
                 self.client = None

@@ -39,6 +39,8 @@ def main(seed, histories, jobs, keep_going, show):
             digests += batch.digests
             hits += batch.hits
             failed += batch.failed
+            if batch.failed and keep_going:
+                bar.console.print("failed:", *batch.failed)
             bar.advance(task, len(batch.digests))
             if failed and not keep_going:
                 break

@@ -99,6 +99,7 @@ async def unkillable_worker(system, target, seconds):
     """As in an uninterruptible sleep."""
     keeper = _keeper(system, target)
     keeper.sluggish = 20 + seconds
+    system.history.fault("the worker hangs", *unkillable_worker.harms, lasts=keeper.sluggish)
     keeper.process.freeze(keeper.sluggish)
     await asyncio.sleep(keeper.sluggish)
     keeper.sluggish = 0

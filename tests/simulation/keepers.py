@@ -17,6 +17,8 @@ class Keeper:
         """For how long an order to kill takes."""
         self.gone = False
         self._name = name
+        self._door = Queue("a supervisor", self.process)
+        """A listening socket hands its connections over in the order in which they came."""
         self._master = self._on_exit = self._patience = None
         self.process.on_death.append(self._exited)
 
@@ -26,7 +28,7 @@ class Keeper:
             raise OSError("the worker is dead")
         system, master = self.system, self.system.loop.current
         self.end, theirs = End.pair(system.timing, master, self.process)
-        system.timing.post(theirs.inbox, self._serve, theirs)
+        system.timing.post(self._door, self._serve, theirs)
         if self.embedded:
             return self.end, None
         if self._patience:

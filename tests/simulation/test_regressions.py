@@ -13,9 +13,9 @@ SUBMIT = Step(0.1, 0, "submit", {"script": [["beat", 4]]})
 DURING_A_CREATION = [round(0.01 + n * 0.0002, 4) for n in range(16)]
 
 
-def passes(steps, faults, latency=0):
+def passes(steps, faults, latency=0, storage="file"):
     with probes.installed():
-        run = simulate(Scenario(0, "file", 1, {}, latency, False, steps, faults))
+        run = simulate(Scenario(0, storage, 1, {}, latency, False, steps, faults))
     assert not run.violations, "\n".join(map(str, (run.history, *run.violations)))
     return run
 
@@ -78,3 +78,21 @@ def test_a_child_closes_when_its_parent_crashes_as_the_disk_fills():
     for n in range(16):
         faults = [Fault(0.5, "session_crash", 0, 0), Fault(0.5 + n * 0.0002, "disk_full", 0, 1)]
         passes(steps, faults, latency=0.001)
+
+
+def test_a_reader_keeps_its_credit_when_the_session_gives_up_on_the_store():
+    flood = Step(0.1, 0, "submit", {"script": [["emit", 8, 60_000]], "follow": "late"})
+    bind = Step(1.11, 0, "bind", {"name": "x", "key": "a"})
+    passes([OPEN, flood, bind], [Fault(1.1, "store_hang", 0, 0)])
+
+
+def test_a_parent_forgets_a_child_that_crashes_as_the_supervisor_dies():
+    steps = [OPEN, Step(0.1, 1, "open", {"key": "a/", "parent": "a"})]
+    for n in range(16):
+        crash = Fault(0.5, "session_crash", 1, 0)
+        passes(steps, [crash, Fault(0.5 + n * 0.0002, "supervisor_death", 0, 0.01)], latency=0.001)
+
+
+def test_a_draining_node_does_not_load_a_parent_again_and_again_while_its_child_works():
+    submit = Step(0.1, 0, "submit", {"script": [["child", [["sleep", 1]], False]]})
+    passes([OPEN, submit], [Fault(0.2, "shutdown", 0, 0)], storage="shared")
