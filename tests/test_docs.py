@@ -1,8 +1,9 @@
-"""The docs' examples run, their links lead somewhere, and the reference matches the code."""
+"""The docs' examples run, their links lead somewhere, and what they say matches the code."""
 
 import dataclasses
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -17,8 +18,9 @@ from remoor.protocol.errors import CODES
 from tests.support.processes import environment
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = (ROOT / "docs/api.md").read_text()
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 CLASSES = [name for name in remoor.__all__ if inspect.isclass(getattr(remoor, name))]
 
@@ -68,13 +70,13 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("source", list(examples()))
-def test_an_example_runs_in_an_empty_folder(source, socket_folder):
-    (socket_folder / "example.py").write_text(source)
+def run_example(source, folder):
+    """What it prints. The default socket and store are in `folder / "home"`."""
+    (folder / "example.py").write_text(source)
     done = subprocess.run(
         [sys.executable, "example.py"],
-        cwd=socket_folder,
-        env=environment() | {"REMOOR_HOME": str(socket_folder / "home")},
+        cwd=folder,
+        env=environment() | {"REMOOR_HOME": str(folder / "home"), "REMOOR_ADDRESS": ""},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -82,15 +84,41 @@ def test_an_example_runs_in_an_empty_folder(source, socket_folder):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
+    return done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("source", list(examples()))
+def test_an_example_runs_in_an_empty_folder(source, socket_folder):
+    run_example(source, socket_folder)
+
+
+def test_the_tutorials_client_reaches_the_tutorials_agent(socket_folder):
+    blocks = {block[2]: block[3] for block in FENCE.finditer(TUTORIAL)}
+    exec(blocks["python"], helper := {})
+    default_socket = f"ipc://{socket_folder}/home/remoor.sock"
+    with remoor.blocking.Supervisor(helper["Helper"], listen=default_socket):
+        assert run_example(blocks["py"], socket_folder) == "Noted. That makes 1.\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\(([^):\s]+)\)", FENCE.sub("", page.read_text())):
+    for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", FENCE.sub("", page.read_text())):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_lifecycle_diagrams_are_those_of_the_code():
+    drawing = runpy.run_path(str(ROOT / "docs/diagrams.py"))
+    page = drawing["PAGE"].read_text()
+    assert "awake --> closing: close" in page
+    assert drawing["redrawn"](page) == page, "run python docs/diagrams.py"
 
 
 def test_the_reference_has_every_public_name():
