@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.processes import environment
+from tests.durability.rig import serving_environment
 
 PAGE = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
 
@@ -12,7 +12,7 @@ def test_the_three_node_setup_runs_as_written(url, socket_folder):
     (commands,) = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
     (socket_folder / "remoor").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m remoor "$@"\n')
     (socket_folder / "remoor").chmod(0o700)
-    variables = {k: v for k, v in environment().items() if not k.startswith("REMOOR_")}
+    variables = serving_environment()
     variables |= {"DATABASE_URL": url, "PATH": f"{socket_folder}:{variables['PATH']}"}
     commands = commands.replace("send ", "send --timeout 60 ")  # For a loaded machine.
     # The shell's last act kills its own process group: the nodes, if it failed before they stopped.

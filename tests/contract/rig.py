@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 import remoor
+from tests.support.checks import collect, raises
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE, until
 
@@ -146,6 +147,22 @@ class Rig:
             await self.until_info(lambda info: info.state == "hibernated", key)
         else:
             await self.until_gone(key)
+
+
+async def assert_every_call_raises(code, handle):
+    for call in (
+        lambda: handle.submit("stale"),
+        handle.cancel,
+        handle.reload,
+        lambda: handle.reconfigure({"model": "stale"}),
+        lambda: handle.report(title="stale"),
+        lambda: handle.answer("q", "stale"),
+        handle.hold("stale").__aenter__,
+        lambda: collect(handle.events(follow=False)),
+        handle.close,
+    ):
+        with raises(code):
+            await call()
 
 
 async def _close(client, key):

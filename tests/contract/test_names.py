@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.contract.rig import remote, shared_workers
+from tests.contract.rig import assert_every_call_raises, remote, shared_workers
 from tests.support.agents import WHO, forever, script
 from tests.support.checks import collect, data, history, raises, run
 from tests.support.waiting import PATIENCE, until
@@ -16,22 +16,6 @@ async def named(rig, client=None, **options):
     await rig.open("new")
     await rig.client.bind("tab", "old")
     return await (client or await rig.connect()).open(name="tab")
-
-
-async def assert_every_call_raises(code, handle):
-    for call in (
-        lambda: handle.submit("stale"),
-        handle.cancel,
-        handle.reload,
-        lambda: handle.reconfigure({"model": "stale"}),
-        lambda: handle.report(title="stale"),
-        lambda: handle.answer("q", "stale"),
-        handle.hold("stale").__aenter__,
-        lambda: collect(handle.events(follow=False)),
-        handle.close,
-    ):
-        with raises(code):
-            await call()
 
 
 async def test_a_name_points_to_one_session_and_can_be_moved_or_removed(rig):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from tests.contract.rig import KEY
+from tests.contract.rig import KEY, assert_every_call_raises
 from tests.support.agents import WHO, fail, forever, script
 from tests.support.checks import collect, data, first, history, kinds, raises, run
 
@@ -208,18 +208,7 @@ async def test_a_handle_stays_with_its_incarnation_and_the_namesake_starts_empty
     assert (new.created, new.id != old.id, await history(new)) == (True, True, [])
     assert await run(new, script(remember), id="t1") == {}
     agent = await run(new, WHO)
-    for call in (
-        lambda: old.submit("stale"),
-        old.cancel,
-        old.reload,
-        lambda: old.reconfigure({"model": "stale"}),
-        lambda: old.report(title="stale"),
-        lambda: old.answer("q", "stale"),
-        old.hold("stale").__aenter__,
-        old.close,
-    ):
-        with raises("not_found"):
-            await call()
+    await assert_every_call_raises("not_found", old)
     assert await run(new, WHO) == agent
 
 

@@ -11,19 +11,23 @@ STALL = 0.6
 pytestmark = serving(stall=STALL, replay_bytes=256 * 1024)
 
 
+def beating(gate):
+    async def beats(turn):
+        while not gate.is_open():
+            turn.heartbeat()
+            await asyncio.sleep(0.02)
+
+    return beats
+
+
 async def test_a_silent_turn_times_out_while_a_detached_one_that_produces_is_left_alone(rig, gate):
     async def producing(turn):
         while not gate.is_open():
             await turn.emit("working")
             await asyncio.sleep(0.02)
 
-    async def beating(turn):
-        while not gate.is_open():
-            turn.heartbeat()
-            await asyncio.sleep(0.02)
-
     lively = []
-    for function in (producing, beating):
+    for function in (producing, beating(gate)):
         session = await rig.open(function.__name__, role="caller")
         lively.append(await session.submit(script(function)))
         await logged(session, "turn_started")
@@ -40,18 +44,13 @@ async def test_waiting_for_a_start_an_answer_a_child_or_a_reader_is_no_stall(rig
     async def asks(turn):
         await turn.ask("may I?")
 
-    async def beats(turn):
-        while not gate.is_open():
-            turn.heartbeat()
-            await asyncio.sleep(0.02)
-
     async def floods(turn):
         for _ in range(100):
             await turn.emit(bytes(32 * 1024))
 
     starting = await rig.open("starting", config={"start": script(gate.wait)})
     asking, parent = await rig.open("asking"), await rig.open("parent")
-    await (await rig.open("child", parent="parent")).submit(script(beats))
+    await (await rig.open("child", parent="parent")).submit(script(beating(gate)))
     turns = [
         await starting.submit("hello"),
         await asking.submit(script(asks)),

@@ -18,18 +18,22 @@ from tests.support.waiting import PATIENCE, until
 SCRIPTED = "tests.support.agents:Scripted"
 
 
+def serving_environment():
+    """Without the variables that would configure `remoor serve`, or have it notify systemd."""
+    ours = ("REMOOR_", "NOTIFY_SOCKET")
+    return {name: value for name, value in environment().items() if not name.startswith(ours)}
+
+
 class Launcher:
     """Our end of `launcher.py`. `prefix` is a command to run it under."""
 
     def __init__(self, prefix=(), **extra_variables):
-        variables = {k: v for k, v in environment().items() if not k.startswith("REMOOR_")}
-        variables.pop("NOTIFY_SOCKET", None)
         self._process = subprocess.Popen(
             [*prefix, sys.executable, "-m", "tests.durability.launcher"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=variables | extra_variables,
+            env=serving_environment() | extra_variables,
             start_new_session=True,
         )
         self.pid = self._process.pid
@@ -174,3 +178,9 @@ class Embedded:
             return info if info and all(getattr(info, k) == v for k, v in fields.items()) else None
 
         return await until(matching)
+
+    async def until_gone(self, key):
+        async def gone():
+            return await self.info(key) is None
+
+        await until(gone)

@@ -130,11 +130,7 @@ async def test_a_restart_is_not_the_loss_of_an_owner(here, store):
         await run(session, script(tally))
         await here.replace(store)
         assert await run(session, script(tally)) == 2
-
-    async def gone():
-        return await here.info("throwaway") is None
-
-    await until(gone)
+    await here.until_gone("throwaway")
 
 
 async def test_a_throwaway_session_closes_if_no_owner_returns_within_the_grace(here, store):
@@ -143,11 +139,7 @@ async def test_a_throwaway_session_closes_if_no_owner_returns_within_the_grace(h
         await client.open("throwaway", on_disconnect="close")
         await here.stop()
     await here.start(store, grace=0.1)
-
-    async def gone():
-        return await here.info("throwaway") is None
-
-    await until(gone)
+    await here.until_gone("throwaway")
 
 
 async def test_closing_erases_a_session_its_names_and_its_children(here, store):

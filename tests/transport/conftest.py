@@ -1,6 +1,3 @@
-import shutil
-import tempfile
-
 import pytest
 import zmq
 
@@ -9,16 +6,8 @@ from tests.transport.support import Server, Wire
 
 
 @pytest.fixture
-def folder():
-    """Private, and short enough for a socket's path."""
-    path = tempfile.mkdtemp(prefix="remoor-")
-    yield path
-    shutil.rmtree(path, ignore_errors=True)
-
-
-@pytest.fixture
-def path(folder):
-    return f"{folder}/socket"
+def path(socket_folder):
+    return f"{socket_folder}/socket"
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The two ends of a connection, as the tests see them."""
 
-import asyncio
 import os
 import socket
 
@@ -9,16 +8,9 @@ import zmq
 from remoor._link.dialing import dial
 from remoor.protocol.address import parse
 from remoor.supervisor.listening import Listener
+from tests.support.waiting import PATIENCE, until
 
-PATIENCE = 30
 MAX_FRAME = 1024 * 1024
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not (result := condition()):
-            await asyncio.sleep(0.002)
-    return result
 
 
 def in_use():

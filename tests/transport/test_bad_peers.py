@@ -10,7 +10,8 @@ import pytest
 
 from remoor._link import pump
 from remoor.supervisor import router
-from tests.transport.support import MAX_FRAME, Wire, until
+from tests.support.waiting import until
+from tests.transport.support import MAX_FRAME, Wire
 
 pytestmark = pytest.mark.parametrize("kind", ["ipc", "tcp"])
 

@@ -16,7 +16,8 @@ from remoor._link.curve import keygen
 from remoor._link.dialing import dial
 from remoor.protocol.address import parse
 from remoor.protocol.errors import RemoorError
-from tests.transport.support import MAX_FRAME, PATIENCE, End, in_use, receive, until
+from tests.support.waiting import PATIENCE, until
+from tests.transport.support import MAX_FRAME, End, in_use, receive
 
 every_kind = pytest.mark.parametrize("kind", ["ipc", "tcp", "curve"])
 FRAMES = [b"%d" % number for number in range(200)] + [os.urandom(MAX_FRAME), b"last"]
@@ -232,7 +233,7 @@ async def test_a_thousand_connections_take_no_more_threads_than_one(serve):
 
 
 @pytest.mark.parametrize("ending", ["close", "abandon", "collect", "fork"])
-async def test_a_process_exits_whatever_it_leaves_open(serve, folder, ending):
+async def test_a_process_exits_whatever_it_leaves_open(serve, socket_folder, ending):
     server = serve()
     server.echo = False
     process = await python(
@@ -258,7 +259,7 @@ async def test_a_process_exits_whatever_it_leaves_open(serve, folder, ending):
                 sys.exit(asyncio.run(main("close")))
             assert os.wait()[1] == 0
         """,
-        *(server.address, f"ipc://{folder}/own", ending),
+        *(server.address, f"ipc://{socket_folder}/own", ending),
     )
     try:
         assert await asyncio.wait_for(process.wait(), PATIENCE) == 0

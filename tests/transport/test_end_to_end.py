@@ -16,15 +16,13 @@ from remoor._link.curve import keygen
 from remoor._link.dialing import dial
 from remoor.protocol.address import parse
 from remoor.supervisor import listening
-from tests.transport.support import PATIENCE, UNSAFE, End, receive, until
+from tests.support.agents import echo
+from tests.support.waiting import PATIENCE, until
+from tests.transport.support import UNSAFE, End, receive
 
 pack, unpack = msgspec.msgpack.encode, msgspec.msgpack.decode
 HELLO = ["hello", 1, "raw"]
 POLICY = remoor.Policy(max_message_bytes=1024)
-
-
-async def echo(turn):
-    yield turn.input
 
 
 async def works(client):
@@ -216,8 +214,10 @@ async def test_an_unlinked_socket_strands_nobody(supervisor, address, path):
             assert await works(early) and await works(late)
 
 
-async def test_the_clients_of_a_displaced_supervisor_move_to_its_successor(address, folder, path):
-    elsewhere = Path(folder, "elsewhere")
+async def test_the_clients_of_a_displaced_supervisor_move_to_its_successor(
+    address, socket_folder, path
+):
+    elsewhere = Path(socket_folder, "elsewhere")
     async with (
         remoor.Supervisor(echo, listen=[address]) as old,
         remoor.Supervisor(echo, listen=[f"ipc://{elsewhere}"]) as new,

@@ -18,7 +18,8 @@ from remoor.protocol.address import parse
 from remoor.protocol.errors import RemoorError
 from remoor.supervisor import listening
 from remoor.supervisor.socket_file import SocketFile
-from tests.transport.support import UNSAFE, receive, until
+from tests.support.waiting import until
+from tests.transport.support import UNSAFE, receive
 
 
 @pytest.fixture(autouse=True)
@@ -31,13 +32,15 @@ def leave_stale(path):
         dead.bind(path)
 
 
-async def test_missing_folders_and_the_socket_are_private_whatever_the_umask(serve, folder):
+async def test_missing_folders_and_the_socket_are_private_whatever_the_umask(serve, socket_folder):
     umask = os.umask(0)
     try:
-        serve(address=f"ipc://{folder}/a/b/socket")
+        serve(address=f"ipc://{socket_folder}/a/b/socket")
     finally:
         os.umask(umask)
-    modes = [stat.S_IMODE(os.stat(f"{folder}/{p}").st_mode) for p in ("a", "a/b", "a/b/socket")]
+    modes = [
+        stat.S_IMODE(os.stat(f"{socket_folder}/{p}").st_mode) for p in ("a", "a/b", "a/b/socket")
+    ]
     assert modes == [0o700, 0o700, 0o600]
 
 
@@ -98,11 +101,13 @@ def test_of_servers_that_start_at_once_exactly_one_gets_the_path(path):
 
 
 @pytest.mark.parametrize("damage", ["unlinked", "folder removed", "stale in its place"])
-async def test_a_vanished_socket_is_bound_again_and_connections_stay(serve, folder, path, damage):
+async def test_a_vanished_socket_is_bound_again_and_connections_stay(
+    serve, socket_folder, path, damage
+):
     server = serve()
     client = await server.dial()
     for _ in range(2):
-        shutil.rmtree(folder) if damage == "folder removed" else os.unlink(path)
+        shutil.rmtree(socket_folder) if damage == "folder removed" else os.unlink(path)
         if damage == "stale in its place":
             leave_stale(path)
         await until(lambda: is_listening(path))
