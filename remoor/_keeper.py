@@ -1,7 +1,11 @@
 """A keeper runs one command and sees to it that nothing of the command's tree is left behind.
 
 It is run by its path, as `python -I -S _keeper.py MODE NAME=VALUE... -- COMMAND...`, and imports
-little, because every worker and every spawned command waits for it to start.
+little, because every worker and every spawned command waits for it to start. It is one file because
+a script run that way cannot import its neighbours. After an upgrade, the processes that are still
+running start the new file, so its path and its arguments must stay as they are.
+
+MODE is `worker` (`WorkerKeeper`) or `spawn` (`run_front`, and a `SpawnKeeper` behind it).
 
 Orders come over the control socket, one a line: `kill`, `signal NUMBER`, `lease MONOTONIC_TIME`.
 A worker's keeper answers with lines too: `o` and a line of output, and at last `x` and the reason.
