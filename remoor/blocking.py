@@ -1,13 +1,16 @@
-"""remoor without `await`, for threaded hosts. Every object here is safe across threads."""
+"""remoor without `await`, for threaded hosts. Safe across threads, with an iterator for each."""
 
 import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, Self
+from weakref import WeakSet
 
 import remoor
 from remoor._client.blocking import Client, Session, Turn, wait
+from remoor._client.connection import Connection
+from remoor.protocol.errors import RemoorError
 from remoor.protocol.grant import Grant
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ class _LoopThread:
 
     def __init__(self) -> None:
         self.loop = asyncio.SelectorEventLoop()
+        self.connections: WeakSet[Connection] = WeakSet()
         self._done = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="remoor", daemon=True)
         self._thread.start()
@@ -47,7 +51,12 @@ class _LoopThread:
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._done.wait(), context=contextvars.Context())
+            runner.run(self._serve(), context=contextvars.Context())
+
+    async def _serve(self) -> None:
+        await self._done.wait()
+        # Threads that still wait on a client get `unavailable`, not the loop's cancellation.
+        await asyncio.gather(*(connection.close() for connection in self.connections))
 
 
 class _OwnClient(Client):
@@ -77,14 +86,22 @@ class Supervisor:
     def __init__(self, agent: Any, **options: Any) -> None:
         self._inner = remoor.Supervisor(agent, **options)
         self.policy = self._inner.policy
+        self._thread: _LoopThread | None = None
 
     def __enter__(self) -> Self:
-        self._home = _LoopThread()
-        self._home.enter(self._inner)
+        thread = _LoopThread()
+        thread.enter(self._inner)
+        self._thread = thread
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._home.leave(self._inner)
+
+    @property
+    def _home(self) -> _LoopThread:
+        if self._thread is None:
+            raise RemoorError("unavailable", "the supervisor is not running; enter it with `with`")
+        return self._thread
 
     @property
     def addresses(self) -> list[str]:
@@ -95,8 +112,14 @@ class Supervisor:
         return self._inner.ready
 
     def connect(self, tenant: str | Grant = "default") -> Client:
-        loop = self._home.loop
-        return Client(wait(loop, self._inner.connect(tenant).__aenter__()), loop)
+        home = self._home
+
+        async def on_the_loop() -> remoor.Client:
+            client = self._inner.connect(tenant)
+            home.connections.add(client._connection)
+            return await client
+
+        return Client(wait(home.loop, on_the_loop()), home.loop)
 
     def stats(self) -> "Stats":
         async def on_the_loop() -> "Stats":
