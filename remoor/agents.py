@@ -45,6 +45,8 @@ class Shell:
     async def turn(self, turn: "AgentTurn") -> int:
         if not isinstance(turn.input, str):
             raise TypeError(f"the shell takes a command line, not {type(turn.input).__name__}")
+        if "\0" in turn.input:  # uvloop would cut the command there, and run what is left.
+            raise ValueError("a command line cannot hold a NUL character")
         if not self._introduced:
             # This is how `remoor send` knows that a result is an exit status.
             await self._session.report(agent="shell")

@@ -173,7 +173,12 @@ async def cancel(client: remoor.Client, key: str, as_json: bool) -> None:
 async def reload(client: remoor.Client, key: str, wait: bool, as_json: bool) -> None:
     """Stop a session's agent, and start a fresh one."""
     session = await client.open(key, role="caller", create=False)
-    await session.reload(if_busy="queue" if wait else "reject")
+    try:
+        await session.reload(if_busy="queue" if wait else "reject")
+    except remoor.RemoorError as error:
+        if error.code != "busy" or wait:
+            raise
+        raise remoor.RemoorError("busy", f"session {key!r} is running a turn; add --wait") from None
     _done("reloaded", key, as_json)
 
 
@@ -192,6 +197,7 @@ def _done(what: str, key: str, as_json: bool) -> None:
 
 
 @client_command
+@click.option("--json", is_flag=True, expose_value=False, help="No effect: ACP is JSON lines.")
 async def acp(client: remoor.Client) -> None:
     """Be an Agent Client Protocol agent on stdio, for an editor."""
     from remoor.acp import serve_stdio

@@ -21,7 +21,9 @@ def test_ctrl_c_leaves_the_turn_running_and_cancel_ends_it(shell):
     client.send_signal(signal.SIGINT)
     assert "the turn goes on" in client.stderr.read()
     assert client.wait() == 130
-    assert "busy" in shell.refused("reload", "long")
+    assert shell.refused("reload", "long") == (
+        "remoor: busy: session 'long' is running a turn; add --wait"
+    )
     assert alive(pid)
     shell.run("cancel", "long")
     block_until(lambda: not alive(pid))
@@ -132,3 +134,12 @@ def test_top_follows_sessions_acts_on_one_and_restores_the_terminal(talker):
     assert b"\x1b]" not in top.seen
     assert b"\x1b[?1049l" in top.seen  # back from the alternate screen
     assert termios.tcgetattr(top.fd)[3] & termios.ECHO
+
+
+def test_a_command_with_a_nul_is_not_run_in_part(shell):
+    assert "NUL" in shell.refused("send", "nul", "-", input="touch half\0-of-it")
+    assert not (shell.folder / "half").exists()
+
+
+def test_acp_takes_json_like_the_other_commands(talker):
+    assert talker.run("acp", "--json").stdout == ""
