@@ -78,6 +78,7 @@ class WebApp:
             routes=[
                 *(routing.Route(e.route.path, e, methods=[e.route.method]) for e in endpoints),
                 routing.WebSocketRoute("/v1/ws", SocketRoute(supervisor, access)),
+                routing.Route("/v1/ws", _not_upgraded),
                 routing.Route("/v1/login", self._login, methods=["GET", "POST", "DELETE"]),
                 routing.Route("/metrics", self._metrics),
                 routing.Route("/healthz", self._health),
@@ -142,13 +143,25 @@ class WebApp:
         return reply(openapi(quote(request.scope.get("root_path", ""))))
 
 
+async def _not_upgraded(_: Request) -> Response:
+    raise RemoorError("invalid", "this route is a WebSocket; a proxy must pass on the upgrade")
+
+
 async def _refuse(request: Request, exc: Exception) -> Response:
     if isinstance(exc, RemoorError):
         return come_back() if exc.retryable and listens(request) else refusal(exc)
     if isinstance(exc, HTTPException) and exc.status_code == 405:
         message = f"this route does not take {request.method}; see /openapi.json"
-        return reply(Problem("invalid", message, retryable=False), 405)
+        return reply(Problem("invalid", message, retryable=False), 405, {"allow": _allow(request)})
     return refusal(RemoorError("not_found", "no such route; /openapi.json lists them"))
+
+
+def _allow(request: Request) -> str:
+    """The methods of all the routes with this path. Starlette names only the first one's."""
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    routes = [route for route in request.app.routes if isinstance(route, routing.Route)]
+    methods = {m for route in routes if route.path_regex.match(path) for m in route.methods or ()}
+    return ", ".join(sorted(methods))
 
 
 def _encoded_path(scope: Scope) -> str:

@@ -198,6 +198,13 @@ async def test_unknown_routes_and_methods_are_refused_in_json(http):
     assert refusal(await http.get("/v1/nothing")) == (404, "not_found")
     assert refusal(await http.get("/..%2F_app.py")) == (404, "not_found")
     assert refusal(await http.patch(CHAT)) == (405, "invalid")
+    assert (await http.patch(CHAT)).headers["allow"] == "DELETE, GET, HEAD, PUT"
+
+
+async def test_a_websocket_that_lost_its_upgrade_is_told_so(http):
+    response = await http.get("/v1/ws")
+    assert refusal(response) == (400, "invalid")
+    assert "upgrade" in response.json()["message"]
 
 
 async def test_the_schema_and_the_docs_have_every_route(http):
