@@ -8,6 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from remoor.web._bundle import bundle
+
 MEDIA_TYPES = {
     "css": "text/css",
     "html": "text/html",
@@ -39,8 +41,9 @@ async def page(request: Request) -> Response:
 
 @cache
 def _load() -> dict[str, bytes]:
-    return {
+    pages = {
         file.name: file.read_bytes()
         for file in (files("remoor.web") / "static").iterdir()
         if file.name.rpartition(".")[2] in MEDIA_TYPES
     }
+    return pages | {"remoor.js": bundle("remoor.js", pages)}

@@ -129,6 +129,20 @@ async def test_the_declarations_name_the_members_that_there_are(page, url):
     assert members["SessionInfo"] == list(remoor.SessionInfo.__struct_fields__)
 
 
+async def test_a_copy_of_the_one_file_is_the_whole_client(page, url):
+    await page.goto(f"{url}/healthz")
+    found = await run(
+        page,
+        """
+        const copy = await import(URL.createObjectURL(await (await fetch("/remoor.js")).blob()));
+        const client = await copy.connect(location.origin, { token: it, timeout: 30 });
+        return [Object.keys(copy), (await client.open("chat")).created];
+        """,
+        TOKEN,
+    )
+    assert found == [["RemoorError", "TurnError", "connect"], True]
+
+
 async def test_bad_arguments_are_refused_and_cost_nothing_else(page, url):
     await start(page, url)
     codes = await run(
