@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self
 from weakref import WeakSet
 
 import remoor
-from remoor._client.blocking import Client, Session, Turn, wait
+from remoor._client.blocking import Client, Session, Turn, shut, wait
 from remoor._client.connection import Connection
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.grant import Grant
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 __all__ = ["Client", "Session", "Supervisor", "Turn", "connect"]
 
 P = ParamSpec("P")
+
+LAST_PASSES = 10
+"""Passes of the loop, for the calls that came just before its end to be refused."""
 
 
 class _LoopThread:
@@ -55,8 +58,11 @@ class _LoopThread:
 
     async def _serve(self) -> None:
         await self._done.wait()
+        shut(self.loop)
         # Threads that still wait on a client get `unavailable`, not the loop's cancellation.
         await asyncio.gather(*(connection.close() for connection in self.connections))
+        for _ in range(LAST_PASSES):
+            await asyncio.sleep(0)
 
 
 class _OwnClient(Client):

@@ -3,9 +3,11 @@
 import asyncio
 import concurrent.futures
 import functools
+import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from weakref import WeakSet
 
 from remoor._client import client, session, turn
 from remoor._client.data import Event
@@ -15,18 +17,28 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Inner = TypeVar("Inner")
 
+_door = threading.RLock()
+_shut: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+
+
+def shut(loop: asyncio.AbstractEventLoop) -> None:
+    """Refuse further calls on a loop that is about to end, and would never answer them."""
+    with _door:
+        _shut.add(loop)
+
 
 def wait(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     """Run `work` on `loop`, from any other thread."""
     try:
         if asyncio._get_running_loop() is loop:
             raise RemoorError("invalid", "a blocking call on remoor's own loop would never return")
-        if loop.is_closed():
-            raise RemoorError("unavailable", "this is closed; connect again")
+        with _door:
+            if loop.is_closed() or loop in _shut:
+                raise RemoorError("unavailable", "this is closed; connect again")
+            future = asyncio.run_coroutine_threadsafe(work, loop)
     except RemoorError:
         work.close()
         raise
-    future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
         return future.result()
     except concurrent.futures.CancelledError:

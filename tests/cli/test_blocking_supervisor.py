@@ -1,5 +1,6 @@
 """`remoor.blocking.Supervisor`, before its `with` and after it."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import remoor.blocking
@@ -38,3 +39,22 @@ def test_using_it_too_soon_or_entering_it_twice_is_refused_and_costs_nothing():
             pass
         assert supervisor.connect().open().submit(1).result() == 1
     assert not supervisor.ready
+
+
+def test_threads_that_keep_calling_through_a_stop_are_all_refused():
+    stopped, codes = threading.Event(), []
+
+    def call(client):
+        while True:
+            try:
+                client.sessions()
+            except remoor.RemoorError as error:
+                if stopped.is_set():
+                    return codes.append(error.code)
+
+    with remoor.blocking.Supervisor(echo) as supervisor:
+        client = supervisor.connect()
+        for _ in range(4):
+            threading.Thread(target=call, args=[client], daemon=True).start()
+    stopped.set()
+    block_until(lambda: codes == ["unavailable"] * 4)
