@@ -13,7 +13,7 @@ from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.link import VERSION
 from remoor.protocol.policy import bound
-from remoor.protocol.values import MAX_VALUE_BYTES
+from remoor.protocol.values import MAX_VALUE_BYTES, digest
 
 if TYPE_CHECKING:
     from remoor._client.handle import Handle
@@ -42,6 +42,8 @@ class Connection:
     ) -> None:
         self.chance = chance or random.SystemRandom()
         self.hello = c.Hello(VERSION, f"{self.chance.getrandbits(64):016x}", token, tenant)
+        self.alias = digest(self.hello.client.encode()).hex()[:16]
+        """For ids that others see. Whoever knew `hello.client` could displace its handles."""
         self.timeout = timeout
         self.welcome: c.Welcome | None = None
         """From the supervisor last reached."""

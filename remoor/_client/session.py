@@ -50,7 +50,7 @@ class Session:
         check_choice("if_busy", if_busy, c.IfBusy)
         check_seconds("timeout", timeout)
         number = connection.next_id()
-        turn = f"{connection.hello.client}-{number}" if id is None else id
+        turn = f"{connection.alias}-{number}" if id is None else id
         if id is not None:
             check_text("a turn's id", id)
         data = pack(input, connection.limit)

@@ -1,6 +1,7 @@
 """The rule by which a name moves, the same for every store."""
 
 from remoor.actors.storage import Point, Pointed, Pointer
+from remoor.protocol.values import digest
 
 
 def point(query: Point, before: Pointer | None) -> Pointed:
@@ -10,7 +11,8 @@ def point(query: Point, before: Pointer | None) -> Pointed:
     if query.key is None:
         return Pointed(True, before, None)
     if before is None:
-        return Pointed(True, None, Pointer(query.key, query.claim or f"{query.call[-200:]}.0"))
+        life = digest(query.call.encode()).hex()  # Viewers see stamps, and a client's id is secret.
+        return Pointed(True, None, Pointer(query.key, query.claim or f"{life}.0"))
     if before.key == query.key:
         return Pointed(True, before, before)
     life, _, moves = before.stamp.rpartition(".")
