@@ -68,6 +68,8 @@ class FrontEnd:
         self.is_held = is_held
         self.epoch = world.new_id()
         self.connections: dict[int, Connection] = {}
+        self.clients: dict[tuple[Grant, str], list[Connection]] = {}
+        """Each client's own connections, in the order of their welcomes."""
         self._numbers = itertools.count(1)
 
     def accept(self, channel: Channel, admission: Admission) -> None:
@@ -99,6 +101,8 @@ class Connection:
         self.admission = admission
         self._limit = front.world.policy.value_bytes
         self._login: asyncio.Task[None] | None = None
+        self._siblings: list[Connection] = []
+        self._outdated = False
         self._link = Link(channel, c.FROM_CLIENT, self._hello, self._lost)
         self._link.max_frame = self._link.max_unread = HELLO_BYTES
         late = RemoorError("unavailable", f"the handshake took over {HELLO_TIMEOUT}s")
@@ -131,6 +135,10 @@ class Connection:
         if self._login:
             self._login.cancel()
         self._front.connections.pop(self._number, None)
+        if self in self._siblings:
+            self._siblings.remove(self)
+            if not self._siblings:
+                del self._front.clients[self.peer.grant, self.peer.client]
 
     def _lost(self, why: RemoorError) -> None:
         if why.code not in ("unavailable", CLIENT_GONE):
@@ -174,6 +182,9 @@ class Connection:
             return
         world, link = self._front.world, self._link
         self.peer = Peer(self._number, hello.client, grant, self.admission.lineage)
+        if not self.admission.forwarded:  # Through other nodes, they come in any order.
+            self._siblings = self._front.clients.setdefault((grant, hello.client), [])
+            self._siblings.append(self)
         self._timer.cancel()
         link.channel.admit()
         link.on_message = self._request
@@ -205,8 +216,8 @@ class Connection:
     def _target(self, request: c.Request) -> Target:
         front = self._front
         if not isinstance(request, c.HandleRequest):
-            if isinstance(request, c.Open) and len(self.handles) >= MAX_HANDLES:
-                raise RemoorError("capacity", f"a connection has at most {MAX_HANDLES} handles")
+            if isinstance(request, c.Open):
+                self._check_open(request)
             return _unless_full(front.directory, MAX_HANDLES)
         actor = self.handles.get(request.handle)
         if actor is None:
@@ -218,6 +229,16 @@ class Connection:
         if front.world.store_error and front.is_held(actor):
             raise store_failed(front.world.store_error)
         return _unless_full(actor, MAX_MAILBOX)
+
+    def _check_open(self, request: c.Open) -> None:
+        """An open that comes after its own retry could create a session that has closed since."""
+        if self._outdated:
+            raise RemoorError("unavailable", "this client has moved to a later connection")
+        if request.again and self._siblings:
+            for earlier in self._siblings[: self._siblings.index(self)]:
+                earlier._outdated = True
+        if len(self.handles) >= MAX_HANDLES:
+            raise RemoorError("capacity", f"a connection has at most {MAX_HANDLES} handles")
 
 
 def _unless_full(actor: Target, limit: int) -> Target:

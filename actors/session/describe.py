@@ -73,6 +73,8 @@ def _keeper(s: Session) -> str:
     if s.turn:
         waits = " that waits for an answer" if s.questions else ""
         return f"A running turn{waits} keeps it alive"
+    if s.queue:
+        return "A queued turn keeps it alive"
     if holds := _holds(s):
         return f"A hold ({holds[0]!r}) keeps it alive"
     if s.child_working:

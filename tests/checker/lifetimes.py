@@ -34,7 +34,8 @@ def always_a_deadline(e):
 def orphans_get_one_grace(e):
     keepers = {call.tenant for call in e.calls["open"] if call.how.get("on_disconnect") == "keep"}
     for info in e.all["info"]:
-        orphan = info.state == "idle" and not (info.owners or info.holds or info.children)
+        kept = info.owners or info.queued or info.holds or info.children
+        orphan = info.state == "idle" and not kept
         if (
             orphan
             and info.tenant not in keepers

@@ -225,6 +225,7 @@ class User:
             "state",
             "owners",
             "turn",
+            "queued",
             "holds",
             "children",
             "due_in",

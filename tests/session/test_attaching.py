@@ -88,6 +88,17 @@ def test_a_closing_parent_spares_a_namesake_of_its_child():
     assert rig.s.phase == "awake"
 
 
+def test_a_closing_child_is_not_let_go_by_a_word_that_was_meant_for_a_namesake():
+    rig = Rig(durable=True)
+    rig.open(parent="parent")
+    rig.tell(m.Adopted(rig.s.id, ["id"], "parent"))
+    rig.call(c.Close)
+    rig.tell(m.MayLeave("namesake"))
+    assert rig.s.phase == "closing"
+    rig.tell(m.MayLeave(rig.s.id))
+    assert rig.s.phase == "absent"
+
+
 def test_an_adoption_that_was_meant_for_a_namesake_lets_no_child_in():
     rig = Rig()
     rig.open(parent="parent")

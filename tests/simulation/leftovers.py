@@ -19,7 +19,7 @@ def at_rest(system):
         "armed deadlines": [actor for actor in node.reaper.armed if actor is not directory],
         "held effects": node.journal.held,
         "bytes of log": node.world.log_size,
-        "connections": node.frontend.connections,
+        "connections": [*node.frontend.connections, *node.frontend.clients],
         "agents in the pool": [*pool.agents, *(a for w in pool.workers.values() for a in w.seats)],
         "retired workers": [name for name, worker in pool.workers.items() if not worker.open],
         "stray workers": [name for name in system.keepers if name not in pool.workers],

@@ -96,3 +96,8 @@ def test_a_parent_forgets_a_child_that_crashes_as_the_supervisor_dies():
 def test_a_draining_node_does_not_load_a_parent_again_and_again_while_its_child_works():
     submit = Step(0.1, 0, "submit", {"script": [["child", [["sleep", 1]], False]]})
     passes([OPEN, submit], [Fault(0.2, "shutdown", 0, 0)], storage="shared")
+
+
+def test_a_late_open_does_not_bring_a_closed_session_back():
+    steps = [Step(0, 0, "look", {}), Step(1.62, 0, "close", {})]
+    passes(steps, [Fault(1, "delay", 0, 6)], storage="shared")
