@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import resource
 import signal
 import sys
 from collections.abc import Mapping
@@ -19,7 +18,6 @@ from remoor._cli.systemd import Notifier
 from remoor._home import default_address, default_store
 
 SHELL = "remoor.agents:Shell"
-MAX_DESCRIPTORS = 65536
 
 
 @click.command(params=config.parameters())
@@ -33,6 +31,7 @@ def serve(file: str | None, **flags: object) -> None:
     import uvloop
 
     from remoor._log import log
+    from remoor.supervisor import descriptors
 
     settings = config.resolve(file, os.environ, flags)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -43,7 +42,7 @@ def serve(file: str | None, **flags: object) -> None:
         if setting.secret:
             os.environ.pop(setting.variable, None)
     sys.path.insert(0, os.getcwd())
-    _raise_descriptor_limit()
+    descriptors.raise_limit()
     uvloop.run(_run(settings))
 
 
@@ -110,14 +109,6 @@ def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def _raise_descriptor_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, MAX_DESCRIPTORS)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _run(settings: Mapping[str, Any]) -> None:

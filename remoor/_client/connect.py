@@ -1,6 +1,7 @@
 """`remoor.connect`: a client for an address."""
 
 import asyncio
+import importlib
 import itertools
 import re
 from collections.abc import Sequence
@@ -63,6 +64,8 @@ def _targets(address: str | Sequence[str]) -> list[Address]:
     for target in targets:
         if target.scheme == "http":
             raise RemoorError("invalid", f"to reach {target}, write ws:// in place of http://")
+        if target.scheme in ("ws", "wss"):
+            importlib.import_module("remoor._link.websocket")  # Fail at once without the extra.
     return targets
 
 

@@ -113,6 +113,8 @@ class _Tree:
         if options.pop("shell", False):
             argv = ["/bin/sh", "-c", *argv]
         self._program = os.fsdecode(options.pop("executable", None) or argv[0])
+        if any("\0" in word for word in (self._program, *argv)):
+            raise ValueError("embedded null byte")  # As `subprocess` says it. uvloop would cut it.
         shared = list(options.get("pass_fds", ()))
         env = os.environ if options.get("env") is None else options["env"]
 

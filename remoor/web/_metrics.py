@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # A series that starts at zero has a rate from its first event on.
 STATES = ("idle", "running", "reloading", "closing")
-REASONS = ("grace", "ttl", "evicted")
+REASONS = ("grace", "ttl", "evicted", "retention")
 STATUSES = ("completed", "failed", "cancelled", "timed_out", "interrupted")
 
 

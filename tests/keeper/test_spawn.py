@@ -65,6 +65,8 @@ async def test_a_program_that_cannot_run_raises_as_usual(spawner):
         await asyncio.to_thread(spawner.popen, "/etc/passwd", stdout=PIPE)
     with pytest.raises(FileNotFoundError):
         await spawner.spawn("true", cwd="/no/such/folder")
+    with pytest.raises(ValueError, match="null byte"):
+        await spawner.spawn("echo", "cut\0short")
     await until(lambda: not spawner._trees)
 
 
