@@ -1,5 +1,6 @@
 """What actors want done. The node does it, once the step's `Write` is committed."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -110,6 +111,7 @@ class Stage(Protocol):
     clock: Clock
     dispatcher: Dispatcher
     reaper: Reaper
+    lately_idle: OrderedDict[Any, None]
 
     def perform(self, actor: Actor, effects: Sequence[Effect]) -> None:
         """Any `Write` comes first in `effects`."""

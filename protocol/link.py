@@ -62,7 +62,12 @@ class Codec:
 
     def decode(self, frame: bytes) -> list[Any]:
         # Only MessagePack's longest array header, 0xDD and four bytes, can count that far.
-        if frame[:1] == b"\xdd" and MAX_MESSAGES < int.from_bytes(frame[1:5]) < len(frame):
+        size = len(frame)
+        if (
+            size > MAX_MESSAGES
+            and frame[0] == 0xDD
+            and MAX_MESSAGES < int.from_bytes(frame[1:5]) < size
+        ):
             raise RemoorError("too_large", f"a frame has over {MAX_MESSAGES} messages; split it")
         try:
             try:

@@ -74,7 +74,10 @@ def check(data: bytes, limit: int) -> None:
 
 def splice(**fields: Any) -> bytes:
     """Pack a dict whose `bytes` members are packed values already."""
-    return _encode({k: msgspec.Raw(v) if type(v) is bytes else v for k, v in fields.items()})
+    for name, value in fields.items():
+        if type(value) is bytes:
+            fields[name] = msgspec.Raw(value)
+    return _encode(fields)
 
 
 def merge(base: bytes, changes: bytes) -> bytes:

@@ -182,12 +182,13 @@ class Stopped(Signal):
 
 def weight(signal: Signal) -> int:
     """What a signal takes of its agent's window. Both ends must agree on this."""
-    match signal:
-        case Output(data=data) | Asked(value=data) | Saved(state=data):
-            return ENTRY_WEIGHT + len(data)
-        case Ended(value=value, state=state):
-            return ENTRY_WEIGHT + len(value) + len(state or b"")
-    return ENTRY_WEIGHT
+    if type(signal) is Output:
+        return ENTRY_WEIGHT + len(signal.data)
+    if type(signal) is Ended:
+        return ENTRY_WEIGHT + len(signal.value) + len(signal.state or b"")
+    if type(signal) is Asked:
+        return ENTRY_WEIGHT + len(signal.value)
+    return ENTRY_WEIGHT + (len(signal.state) if type(signal) is Saved else 0)
 
 
 TO_WORKER = Codec(

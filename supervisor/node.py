@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -48,6 +48,7 @@ class Node:
         self.pool = pool
         self.dispatcher = Dispatcher(asyncio.get_running_loop().call_soon)
         self.reaper = Reaper(self.dispatcher, clock)
+        self.lately_idle: OrderedDict[Any, None] = OrderedDict()
         self.directory = Directory(self)
         self.journal = Journal(store, world, self._release, on_health)
         self.frontend = FrontEnd(world, self.directory, authenticate, self.is_held)
@@ -63,7 +64,7 @@ class Node:
             e.Note: self._note,
             e.Recovered: lambda *_: pool.abandon_unclaimed(),
             e.Drained: lambda *_: self._drained.set(),
-            **dict.fromkeys(Command.__subclasses__(), lambda _, command: pool.send(command)),
+            **dict.fromkeys(Command.__subclasses__(), pool.send),
             **dict.fromkeys(Query.__subclasses__(), self.journal.ask),
         }
         pool.serve(self.frontend.accept)

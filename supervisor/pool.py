@@ -108,7 +108,7 @@ class Pool:
         else:
             actor.tell(Lost(effect.agent, "its worker did not outlive the supervisor", "none"))
 
-    def send(self, command: Command) -> None:
+    def send(self, actor: Actor, command: Command) -> None:
         if worker := self.agents.get(command.agent):
             worker.send(command)
 

@@ -10,7 +10,8 @@ from remoor.actors.reaper import Arm
 from remoor.actors.runtime import Actor
 from remoor.actors.session import machine, record
 from remoor.actors.session.deadline import deadline
-from remoor.actors.session.folding import fold, unfold
+from remoor.actors.session.folding import MAX_UNFOLDED, fold, unfold
+from remoor.protocol.worker import Output
 
 
 class SessionActor(Actor):
@@ -29,9 +30,13 @@ class SessionActor(Actor):
         if self._folded:
             self._folded = False
             unfold(self.state)
+        now = self._stage.clock.now()
+        if type(message) is Output and self._handled < self.mailbox.total:
+            machine.hear(self.state, message, now)  # The next message's step shows it.
+            return
         if type(message) is Due:
             self._armed = math.inf
-        self._conclude(machine.step(self.state, message, self._stage.clock.now()))
+        self._conclude(machine.step(self.state, message, now))
 
     def on_failure(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
@@ -47,6 +52,7 @@ class SessionActor(Actor):
 
     def retire(self) -> None:
         super().retire()
+        self._stage.lately_idle.pop(self, None)
         record.reset(self.state)
         if self._armed < math.inf:
             self._stage.reaper.tell(Arm(self, math.inf))
@@ -62,7 +68,12 @@ class SessionActor(Actor):
             effects.append(Tell(Quiet(s.tenant, s.key, self._handled)))
         if effects:
             stage.perform(self, effects)
-            s.effects, s.write = [], None
         if not s.working:
+            stage.lately_idle[self] = None
+            if len(stage.lately_idle) > MAX_UNFOLDED:
+                stage.lately_idle.popitem(last=False)[0]._fold()
+
+    def _fold(self) -> None:
+        if not self.state.working:
             self._folded = True
-            fold(s)
+            fold(self.state)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from operator import itemgetter
 from typing import Any
 
 from remoor.actors.session.state import Agent, Session, Turn
@@ -20,11 +19,12 @@ KILL_TIMEOUT = 15
 FIRST_READ_TIMEOUT = 1
 """For a client that asked for events ahead of time to begin iterating."""
 
-_when = itemgetter(0)
-
 
 def deadline(s: Session, policy: Policy) -> Deadline:
-    return min(deadlines(s, policy), key=_when, default=NEVER)
+    first = NEVER
+    for due in deadlines(s, policy):
+        first = due if due[0] < first[0] else first
+    return first
 
 
 def deadlines(s: Session, policy: Policy) -> Iterator[Deadline]:

@@ -6,6 +6,9 @@ import msgspec
 
 from remoor.actors.session.state import Session
 
+MAX_UNFOLDED = 128
+"""The sessions that became idle last are spared, as they are the likeliest to be used again."""
+
 _STAND_INS = {list: (), dict: MappingProxyType({})}
 _FIELDS = [
     (field.name, field.default_factory, _STAND_INS[field.default_factory])

@@ -31,30 +31,40 @@ Handler = Callable[[Session, Any], None]
 
 
 def step(s: Session, message: object, now: float) -> list[Effect]:
-    _begin(s, now)
-    if s.excused:
-        s.last_sign = now
-    if type(message) is w.Output:  # Most of the traffic, and it changes nothing but the log.
-        _signal(s, message)
+    if type(message) is w.Output:
+        hear(s, message, now)
     else:
+        if s.excused:
+            s.last_sign = now
+        s.now = now
         _receive(s, message)
         _advance(s)
-        _serve_waiting(s)
+        if s.waiting:
+            _serve_waiting(s)
     if s.readers:
         readers.feed_all(s)
     agent.pace(s)
     log.trim(s)
     if s.dirty and s.world.durable and s.exists:
         record.save(s)
-    return s.effects
+    return _take_effects(s)
+
+
+def hear(s: Session, output: w.Output, now: float) -> None:
+    """Most of the traffic. It changes nothing but the log, so the rest can wait for a `step`."""
+    if s.excused:
+        s.last_sign = now
+    s.now = now
+    _signal(s, output)
 
 
 def crash(s: Session, now: float) -> list[Effect]:
     """Take the place of a step that raised."""
-    _begin(s, now)
+    s.now = now
+    _take_effects(s)
     departure.crash(s)
     _serve_waiting(s)
-    return s.effects
+    return _take_effects(s)
 
 
 def is_quiet(s: Session) -> bool:
@@ -70,8 +80,9 @@ def _handing_on(s: Session) -> bool:
     return s.world.shared and s.world.drain_until is not None
 
 
-def _begin(s: Session, now: float) -> None:
-    s.now, s.effects, s.write, s.dirty = now, [], None, False
+def _take_effects(s: Session) -> list[Effect]:
+    effects, s.effects, s.write, s.dirty = s.effects, [], None, False
+    return effects
 
 
 def _receive(s: Session, message: object) -> None:
@@ -108,7 +119,7 @@ def _advance(s: Session) -> None:
             departure.drain(s)
     if s.phase in ("hibernating", "closing"):
         departure.advance(s)
-    if not s.exists:
+    if s.phase == "absent":
         return
     if s.phase == "hibernated" and _handing_on(s):
         bindings.send_away(s)

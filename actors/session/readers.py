@@ -143,6 +143,9 @@ def _fetcher(s: Session, query: ReadLog) -> Reader | None:
 
 
 def _feed(s: Session, reader: Reader) -> None:
+    if s.entries and reader.next == s.entries[-1].seq:  # It is live, and needs no search.
+        _send(s, reader, s.entries[-1:])
+        return
     name = (reader.binding.peer.connection, reader.id)
     if reader.next < log.first(s):
         if s.world.durable:

@@ -285,7 +285,7 @@ class Session(Record, kw_only=True):
     @property
     def excused(self) -> bool:
         """The agent waits on someone else, so its silence is no stall."""
-        return self.paced or bool(self.questions) or self.child_working
+        return bool(self.paced or self.questions or (self.children and self.child_working))
 
 
 def call_of(asker: From) -> str:

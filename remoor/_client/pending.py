@@ -98,8 +98,9 @@ class Call:
     async def wait(self) -> Any:
         try:
             return await self.future
-        finally:
+        except BaseException:
             self._finish()
+            raise
 
     def send(self) -> None:
         connection = self.lane.connection
@@ -168,7 +169,8 @@ class Call:
         self.lane.discard(self)
 
     def _stop_timer(self) -> None:
-        for timer in (self._timer, self._retry):
-            if timer:
-                timer.cancel()
+        if self._timer:
+            self._timer.cancel()
+        if self._retry:
+            self._retry.cancel()
         self._timer = self._retry = None

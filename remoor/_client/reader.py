@@ -69,8 +69,8 @@ class Reader:
     async def _events(self, tether: "_Tether") -> AsyncGenerator[Event, None]:
         self._begin()
         try:
-            while run := await self._next():
-                entry, incarnation, skip = run
+            while self._runs or await self._more():
+                entry, incarnation, skip = self._take()
                 kind, turn, seq = entry.kind, entry.turn, entry.seq + skip - 1
                 if not entry.count:
                     yield Event(
@@ -87,8 +87,8 @@ class Reader:
     async def _outputs(self, tether: "_Tether") -> AsyncGenerator[Any, None]:
         self._begin()
         try:
-            while run := await self._next():
-                entry, _, skip = run
+            while self._runs or await self._more():
+                entry, _, skip = self._take()
                 if entry.kind == "output":
                     self._values = iter(_values(entry, skip))
                     for value in self._values:
@@ -128,7 +128,8 @@ class Reader:
         self.lane.connection.iterating.pop(self, None)
         if self._id is not None:
             self.lane.connection.send(c.Unread(self._id, False, self.lane.number))
-        self._finish()
+        if not self.done:
+            self._finish()
 
     def drop(self) -> None:
         """Stop, from the garbage collector: on any thread, at any moment."""
@@ -162,14 +163,17 @@ class Reader:
         ):
             self._credit()
 
-    async def _next(self) -> Run | None:
+    async def _more(self) -> bool:
         while not self._runs:
             if self._error:
                 raise error(self._error.code, self._error.message)
             if self.done:
-                return None
+                return False
             self._waiter = self.lane.connection.loop.create_future()
             await self._waiter
+        return True
+
+    def _take(self) -> Run:
         run = self._runs.popleft()
         weight = c.ENTRY_WEIGHT + len(run[0].data)
         self._unread -= weight

@@ -25,6 +25,10 @@ class Channel(ABC):
     def write(self, frame: bytes) -> None:
         """Queue a frame. Never blocks or raises: the link above bounds what is queued."""
 
+    def hand_over(self, frame: bytes) -> None:
+        """`write`, for a caller that then returns to the loop: the peer may read it at once."""
+        self.write(frame)
+
     @abstractmethod
     def close(self) -> None:
         """End the connection, after a bounded effort to deliver what was written. Idempotent."""
@@ -43,6 +47,7 @@ class MemoryChannel(Channel):
         self._receiver: Receiver | None = None
         self._early: list[bytes | None] = []
         self._closed = False
+        self._on_the_way = 0
 
     @classmethod
     def pair(cls) -> tuple["MemoryChannel", "MemoryChannel"]:
@@ -57,12 +62,23 @@ class MemoryChannel(Channel):
 
     def write(self, frame: bytes) -> None:
         if not self._closed:
-            self._loop.call_soon(self._peer._arrive, frame)
+            self._on_the_way += 1
+            self._loop.call_soon(self._carry, frame)
+
+    def hand_over(self, frame: bytes) -> None:
+        if self._on_the_way or self._closed:
+            self.write(frame)
+        else:
+            self._peer._arrive(frame)
 
     def close(self) -> None:
         if not self._closed:
             self._closed, self._receiver = True, None
             self._loop.call_soon(self._peer._arrive, None)
+
+    def _carry(self, frame: bytes) -> None:
+        self._on_the_way -= 1
+        self._peer._arrive(frame)
 
     def _catch_up(self) -> None:
         early, self._early = self._early, []

@@ -1,6 +1,7 @@
 """`Link`: messages over a channel, with batching, flow control and pings."""
 
 import asyncio
+import struct
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,8 @@ WINDOW = 4 * ACK_EVERY
 FULL_FRAME = 256 * 1024
 SILENT_TICKS = 4
 
-_HEADER = b"\xdd\0\0\0\0"
+_HEADER = bytearray(b"\xdd\0\0\0\0")
+_write_count = struct.Struct(">I").pack_into
 
 
 class Link:
@@ -43,7 +45,7 @@ class Link:
         self.closed = False
         self._codec = codec
         self._loop = asyncio.get_running_loop()
-        self._buffer = bytearray(_HEADER)
+        self._buffer = _HEADER.copy()
         self._count = 0
         self._bulk: deque[Message] = deque()
         self._sent = self._acked = self._received = self._reported = 0
@@ -55,7 +57,7 @@ class Link:
         if self.closed:
             return
         if not self._count:
-            self._loop.call_soon(self.flush)
+            self._loop.call_soon(self.flush, True)
         encode_into(message, self._buffer, -1)
         self._count += 1
         if len(self._buffer) >= FULL_FRAME:
@@ -68,17 +70,17 @@ class Link:
         else:
             self.send(message)
 
-    def flush(self) -> None:
+    def flush(self, from_loop: bool = False) -> None:
         if not self._count or self.closed:
             return
-        frame, self._buffer = self._buffer, bytearray(_HEADER)
-        frame[1:5] = self._count.to_bytes(4)
+        frame, self._buffer = self._buffer, _HEADER.copy()
+        _write_count(frame, 1, self._count)
         self._count = 0
         if self._sent - self._acked > self.max_unread:
             self._loop.call_soon(self.lost, "the peer asks for more than it reads")
             return
         self._sent += len(frame) + FRAME_WEIGHT
-        self.channel.write(bytes(frame))
+        (self.channel.hand_over if from_loop else self.channel.write)(bytes(frame))
 
     def watch(self, timeout: float | None) -> None:
         """Ping a quiet peer, and count it as lost within `timeout` of its last frame.

@@ -6,6 +6,9 @@ import socket
 from remoor._link.channel import Channel, Receiver
 
 READ_BYTES = 256 * 1024
+LOOK_AGAIN = 0.02
+"""A peer that dies with our bytes unread resets the socket, and uvloop then calls a reader only
+once more. So each read is followed by another, this much later, until one finds nothing."""
 
 
 class StreamChannel(Channel):
@@ -16,7 +19,7 @@ class StreamChannel(Channel):
         self._receiver: Receiver | None = None
         self._incoming = bytearray()
         self._outgoing = bytearray()
-        self._reading_on = False
+        self._next_look: asyncio.TimerHandle | None = None
 
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -38,6 +41,8 @@ class StreamChannel(Channel):
             self._receiver = None
             self._loop.remove_reader(self._socket.fileno())
             self._loop.remove_writer(self._socket.fileno())
+        if self._next_look:
+            self._next_look.cancel()
         self._socket.close()
 
     def _send(self) -> None:
@@ -53,10 +58,9 @@ class StreamChannel(Channel):
         if not self._outgoing:
             self._loop.remove_writer(self._socket.fileno())
 
-    def _read_on(self) -> None:
-        self._reading_on = False
-        if self._receiver:
-            self._read()
+    def _look_again(self) -> None:
+        self._next_look = None
+        self._read()
 
     def _read(self) -> None:
         try:
@@ -75,8 +79,5 @@ class StreamChannel(Channel):
             frame = bytes(memoryview(buffer)[4:end])
             del buffer[:end]
             self._receiver.frame(frame)
-        # A peer that dies with our bytes unread resets the socket, and uvloop then calls a
-        # reader only once more. So the reading goes on by itself, until nothing is left.
-        if not self._reading_on:
-            self._reading_on = True
-            self._loop.call_soon(self._read_on)
+        if self._receiver and not self._next_look:
+            self._next_look = self._loop.call_later(LOOK_AGAIN, self._look_again)

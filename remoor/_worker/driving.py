@@ -2,19 +2,25 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing, closing, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import closing, suppress
+from types import AsyncGeneratorType
 from typing import Any
 
 from remoor._worker.turn import AgentTurn
 from remoor.protocol.values import pack
 
 
-async def drive(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
+def drive(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Awaitable[Any]:
+    """No coroutine of its own: each time an agent wakes, it passes through all that await it."""
     if turn._plain:
-        result = await turn._home.in_thread(_drive_plain, function, turn)
-    else:
-        result = function(turn)
+        return _drive_on_thread(function, turn)
+    result = function(turn)
+    return _drain_async(result, turn) if isinstance(result, AsyncGeneratorType) else result
+
+
+async def _drive_on_thread(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
+    result = await turn._home.in_thread(_drive_plain, function, turn)
     # A plain function, such as a lambda, may hand back something async.
     if inspect.isasyncgen(result):
         return await _drain_async(result, turn)
@@ -23,7 +29,7 @@ async def drive(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
 
 async def _drain_async(outputs: AsyncGenerator[Any, Any], turn: AgentTurn) -> None:
     outbox, id, limit = turn._outbox, turn.id, turn._limit
-    async with aclosing(outputs):
+    try:
         async for value in outputs:
             if outbox.add(id, pack(value, limit)):
                 try:
@@ -32,6 +38,9 @@ async def _drain_async(outputs: AsyncGenerator[Any, Any], turn: AgentTurn) -> No
                     with suppress(StopAsyncIteration):  # It came here, not inside the agent.
                         await outputs.athrow(cancelled)
                     raise
+    except BaseException:
+        await outputs.aclose()
+        raise
 
 
 def _drive_plain(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:

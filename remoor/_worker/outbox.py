@@ -19,6 +19,8 @@ MAX_BACKLOG = 16 * MIB
 """What `emit_nowait` may pile up beyond the agent's window."""
 REST_PER_RUN = 0.0001
 LONGEST_REST = 0.02
+ASK_EVERY = 0.02
+"""Outside a flood, how often a frame asks whether it has been read. The answer costs a wake-up."""
 TIME_SLICE = 0.002
 """For how long agents may emit without awaiting, before one is made to let the loop run."""
 
@@ -37,6 +39,7 @@ class Uplink:
         self._gathering: list[Outbox] = []
         self._last: list[Outbox] = []
         self._unread = False
+        self._ask_at = 0.0
         self._resting: asyncio.TimerHandle | None = None
 
     def connect(self, link: Link) -> None:
@@ -64,11 +67,10 @@ class Uplink:
     def _read(self) -> None:
         """The supervisor has read the last frame. In a flood, the next one waits a little longer.
 
-        A flood is many sessions with more output each time. A run costs the receivers as much as
-        ten events do, so longer runs leave more of the CPU to the agents.
+        A run costs the receivers as much as ten events do, so longer runs leave more of the CPU
+        to the agents.
         """
-        flood = self._gathering and self._gathering[0] in self._last
-        rest = min(len(self._gathering) * REST_PER_RUN, LONGEST_REST) if flood else 0
+        rest = min(len(self._gathering) * REST_PER_RUN, LONGEST_REST) if self._flooding() else 0
         if rest < 0.001:
             self._flush()
         elif not self._resting:
@@ -81,11 +83,19 @@ class Uplink:
     def _flush(self) -> None:
         if self._resting:
             self._resting.cancel()
+        ask = self._flooding() or self.clock() >= self._ask_at
         self._last, self._gathering, self._resting = self._gathering, [], None
-        self._unread = any([outbox.flush() for outbox in self._last])  # noqa: C419
-        if self._unread and self.link:
-            self.link.send(Ping())
+        sent = any([outbox.flush() for outbox in self._last])  # noqa: C419
+        self._unread = sent and ask
+        if sent and self.link:
+            if ask:
+                self._ask_at = self.clock() + ASK_EVERY
+                self.link.send(Ping())
             self.link.flush()
+
+    def _flooding(self) -> bool:
+        """Sessions have more output each time."""
+        return bool(self._gathering) and self._gathering[0] in self._last
 
 
 class Outbox:
@@ -110,14 +120,14 @@ class Outbox:
 
     def add(self, turn: str | None, data: bytes) -> bool:
         """Take one output, on the loop. True: the agent should `pause` now."""
-        if self._run and (turn is not self._turn or self._run_bytes >= RUN_BYTES):
-            self._seal()
-        self._run.append(data)
-        self._run_bytes += len(data)
-        self.room -= len(data)
-        if len(self._run) == 1:
-            self._begin_run(turn)
-        return self.room <= 0 or self._uplink.clock() > self._uplink.yield_at
+        size, uplink = len(data), self._uplink
+        self.room -= size
+        if self._run and turn is self._turn and self._run_bytes < RUN_BYTES:
+            self._run.append(data)
+            self._run_bytes += size
+        else:
+            self._begin_run(turn, data)
+        return self.room <= 0 or uplink.clock() > uplink.yield_at
 
     def post(self, turn: str | None, data: bytes) -> bool:
         """`add`, from any other thread. One wake-up of the loop serves many outputs."""
@@ -204,7 +214,9 @@ class Outbox:
         self._waiters.append(self._uplink.home.loop.create_future())
         await self._waiters[-1]
 
-    def _begin_run(self, turn: str | None) -> None:
+    def _begin_run(self, turn: str | None, data: bytes) -> None:
+        self._seal()
+        self._run, self._run_bytes = [data], len(data)
         first_of_turn, self._turn = turn is not self._turn, turn
         self.room -= ENTRY_WEIGHT
         link = self._uplink.link
@@ -227,4 +239,4 @@ class Outbox:
             self._unsent.append(
                 Output(self._agent, self._count, self._turn, len(run), b"".join(run))
             )
-            self._run, self._run_bytes = [], 0
+            run.clear()

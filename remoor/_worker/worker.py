@@ -78,15 +78,14 @@ class Worker:
 
     def _receive(self, message: Any) -> None:
         match message:
+            case w.Command() if type(message) is not w.Abandon and message.agent in self.hosts:
+                self.hosts[message.agent].receive(message)
             case w.Start():
                 self._start(message)
             case w.Abandon():
                 self._abandon(message.agent)
-            case w.Command():
-                if host := self.hosts.get(message.agent):
-                    host.receive(message)
-                elif isinstance(message, w.Allow) and message.resend:
-                    self._uplink.send(w.Absent(message.agent))
+            case w.Allow(resend=True):
+                self._uplink.send(w.Absent(message.agent))
             case w.Tunnel() if self._tunnels:
                 self._tunnels.receive(message)
             case w.Keep():
