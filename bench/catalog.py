@@ -89,7 +89,7 @@ SCENARIOS = {
     "paced": Scenario(
         "streaming:paced",
         "1,000 connections, each with a session at 20 events/s",
-        ("remoor", "websockets"),
+        ("remoor", "relay", "websockets"),
         {"cpu_us_per_event": "µs CPU/event", **_DELAY},
         (Target("cpu_us_per_event", "below", 1, "websockets"),),
     ),

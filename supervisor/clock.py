@@ -10,6 +10,8 @@ LONGEST_STEP = 1.0
 
 
 class RunningClock:
+    unix = staticmethod(time.time)
+
     def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
         self.delay = 0.0
         """How late the last tick was."""
@@ -24,9 +26,6 @@ class RunningClock:
             self._paused += raw - self._last - TICK
         self._last = raw
         return raw - self._paused
-
-    def unix(self) -> float:
-        return time.time()
 
     def call_at(self, when: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
         """It may fire early, after a pause or by rounding. The reaper then asks again."""

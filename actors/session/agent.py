@@ -86,7 +86,8 @@ def started(s: Session, m: Started) -> None:
 
 def output(s: Session, m: Output) -> None:
     if m.turn is None or (s.turn and s.turn.id == m.turn):
-        log.append(s, "output", m.turn, m.data, m.count)
+        turn = s.turn.id if s.turn and m.turn else None  # The log keeps one copy of the id.
+        log.append(s, "output", turn, m.data, m.count)
         s.last_sign = s.now
     else:
         s.dirty = True  # Nothing is logged, so the record must say that this was heard.

@@ -49,8 +49,9 @@ def settle(s: Session, id: str, how: str, value: bytes = NONE, by: str = "") -> 
 
 def withdraw(s: Session, via: str | None) -> None:
     """Withdraw the session's own questions, or those that came through one child."""
-    for id in [id for id, question in s.questions.items() if question.via == via]:
-        settle(s, id, "withdrawn")
+    for id, question in list(s.questions.items()):
+        if question.via == via:
+            settle(s, id, "withdrawn")
 
 
 def child_asked(s: Session, m: ChildAsked) -> None:

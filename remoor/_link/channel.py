@@ -25,10 +25,6 @@ class Channel(ABC):
     def write(self, frame: bytes) -> None:
         """Queue a frame. Never blocks or raises: the link above bounds what is queued."""
 
-    def hand_over(self, frame: bytes) -> None:
-        """`write`, for a caller that then returns to the loop: the peer may read it at once."""
-        self.write(frame)
-
     @abstractmethod
     def close(self) -> None:
         """End the connection, after a bounded effort to deliver what was written. Idempotent."""
@@ -66,6 +62,7 @@ class MemoryChannel(Channel):
             self._loop.call_soon(self._carry, frame)
 
     def hand_over(self, frame: bytes) -> None:
+        """`write`, for a caller that then returns to the loop: the peer may read it at once."""
         if self._on_the_way or self._closed:
             self.write(frame)
         else:

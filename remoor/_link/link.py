@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from remoor._link.channel import Channel
+from remoor._link.channel import Channel, MemoryChannel
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.link import Ack, Bye, Codec, Message, Ping, encode_into
 
@@ -80,7 +80,10 @@ class Link:
             self._loop.call_soon(self.lost, "the peer asks for more than it reads")
             return
         self._sent += len(frame) + FRAME_WEIGHT
-        (self.channel.hand_over if from_loop else self.channel.write)(bytes(frame))
+        if from_loop and type(self.channel) is MemoryChannel:
+            self.channel.hand_over(bytes(frame))
+        else:
+            self.channel.write(bytes(frame))
 
     def watch(self, timeout: float | None) -> None:
         """Ping a quiet peer, and count it as lost within `timeout` of its last frame.

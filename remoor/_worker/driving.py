@@ -13,18 +13,22 @@ from remoor.protocol.values import pack
 
 def drive(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Awaitable[Any]:
     """No coroutine of its own: each time an agent wakes, it passes through all that await it."""
-    if turn._plain:
-        return _drive_on_thread(function, turn)
-    result = function(turn)
-    return _drain_async(result, turn) if isinstance(result, AsyncGeneratorType) else result
+    return _drive_on_thread(function, turn) if turn._plain else _rest_of(function(turn), turn)
 
 
 async def _drive_on_thread(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
-    result = await turn._home.in_thread(_drive_plain, function, turn)
     # A plain function, such as a lambda, may hand back something async.
-    if inspect.isasyncgen(result):
-        return await _drain_async(result, turn)
-    return await result if inspect.isawaitable(result) else result
+    return await _rest_of(await turn._home.in_thread(_drive_plain, function, turn), turn)
+
+
+def _rest_of(result: Any, turn: AgentTurn) -> Awaitable[Any]:
+    if isinstance(result, AsyncGeneratorType):
+        return _drain_async(result, turn)
+    return result if inspect.isawaitable(result) else _just(result)
+
+
+async def _just(value: Any) -> Any:
+    return value
 
 
 async def _drain_async(outputs: AsyncGenerator[Any, Any], turn: AgentTurn) -> None:

@@ -1,6 +1,7 @@
 """An agent's way out: outputs gather into runs, and signals are numbered, paced and kept."""
 
 import asyncio
+import math
 import threading
 import time
 from collections import deque
@@ -21,6 +22,7 @@ REST_PER_RUN = 0.0001
 LONGEST_REST = 0.02
 ASK_EVERY = 0.02
 """Outside a flood, how often a frame asks whether it has been read. The answer costs a wake-up."""
+MAX_RUSHES = 50
 TIME_SLICE = 0.002
 """For how long agents may emit without awaiting, before one is made to let the loop run."""
 
@@ -39,7 +41,7 @@ class Uplink:
         self._gathering: list[Outbox] = []
         self._last: list[Outbox] = []
         self._unread = False
-        self._ask_at = 0.0
+        self._ask_at = self._rush_at = -math.inf
         self._resting: asyncio.TimerHandle | None = None
 
     def connect(self, link: Link) -> None:
@@ -57,6 +59,17 @@ class Uplink:
         """An agent is keeping the loop to itself, so the next pass may be a long way off."""
         self.new_slice()
         self._flush_if_read()
+
+    def may_rush(self) -> bool:
+        """Whether a turn's first output gets a frame of its own, at once.
+
+        "Working on it" is often followed by a call that blocks the loop. But a worker that starts
+        over `MAX_RUSHES` turns a second is not being blocked for long, and saves the frames.
+        """
+        if not self.own_loop or (now := self.clock()) < self._rush_at:
+            return False
+        self._rush_at = max(self._rush_at, now - 1) + 1 / MAX_RUSHES
+        return True
 
     def gather(self, outbox: "Outbox") -> None:
         self._gathering.append(outbox)
@@ -220,8 +233,7 @@ class Outbox:
         first_of_turn, self._turn = turn is not self._turn, turn
         self.room -= ENTRY_WEIGHT
         link = self._uplink.link
-        # "Working on it" is often followed by a call that blocks the loop, so it leaves at once.
-        if first_of_turn and turn and self._uplink.own_loop and link and self.flush():
+        if first_of_turn and turn and link and self._uplink.may_rush() and self.flush():
             link.flush()
         if self._run:
             self._uplink.gather(self)

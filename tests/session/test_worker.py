@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import pytest
 
+from remoor._worker.outbox import MAX_RUSHES, Uplink
+from remoor._worker.threads import Home
 from remoor._worker.worker import Worker
 from remoor.protocol import worker as w
 from remoor.protocol.values import EMPTY, NONE, pack, unpack
@@ -61,3 +63,12 @@ async def test_nothing_of_an_abandoned_agent_gets_out(wire):
     await wire.send(w.Run("a", "turn", 1, pack("wait")))
     await wire.send(w.Abandon("a"))
     assert [type(signal) for signal in wire.got(w.Signal)] == [w.Started]
+
+
+async def test_first_outputs_are_rushed_only_while_turns_are_few():
+    now = 0
+    uplink = Uplink(Home(), lambda: now)
+    uplink.own_loop = True
+    assert sum(uplink.may_rush() for _ in range(1000)) in (MAX_RUSHES, MAX_RUSHES + 1)
+    now = 0.1
+    assert uplink.may_rush()

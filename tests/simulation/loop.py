@@ -7,6 +7,8 @@ import math
 from collections import deque
 from contextlib import contextmanager
 
+from msgspec import Struct
+
 MAX_CALLBACKS = 300_000
 """A history takes a few thousand. One that takes this many is spinning."""
 
@@ -51,11 +53,11 @@ class Process:
         self.frozen_until, self.backlog = None, []
 
 
-class Handle:
-    __slots__ = ("args", "callback", "context", "process")
-
-    def __init__(self, process, callback, args, context):
-        self.process, self.callback, self.args, self.context = process, callback, args, context
+class Handle(Struct, eq=False):
+    process: Process
+    callback: object
+    args: object
+    context: object
 
     def cancel(self):
         self.callback = self.args = None

@@ -14,7 +14,8 @@ class Timing:
 
     def post(self, queue, callback, *args):
         """Run the callback in the queue's process, after all that was posted to it before."""
-        queue.free_at = max(queue.free_at, self.loop.now + self.delay())
+        if (when := self.loop.now + self.delay()) > queue.free_at:
+            queue.free_at = when
         self.loop.schedule(queue.process, queue.free_at, callback, args)
 
 

@@ -6,6 +6,8 @@ import random
 import traceback
 from contextlib import suppress
 
+import msgspec
+
 from tests.checker import Terms, Violation, Workload, check
 from tests.checker.agent import WEDGE_SECONDS
 from tests.simulation import leftovers, probes
@@ -45,7 +47,9 @@ class Run:
 
     def digest(self):
         trace = [tuple(vars(fact).values()) for fact in self.history.facts]
-        return hashlib.blake2b(repr(trace).encode(), digest_size=16).digest()
+        return hashlib.blake2b(
+            msgspec.msgpack.encode(trace, enc_hook=repr), digest_size=16
+        ).digest()
 
     async def strike(self, fault):
         act = FAULTS[fault.name]
