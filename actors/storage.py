@@ -21,6 +21,8 @@ class Row(NamedTuple):
     """The key of the session's first ancestor, or its own."""
     rested: float | None
     """When it was saved with nothing going on. None: the next supervisor must load it."""
+    parent: tuple[str, str] | None = None
+    """Its key and id. If that has been erased, the session gets `ORPHAN`."""
 
 
 class Write(Struct):

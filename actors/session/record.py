@@ -29,7 +29,8 @@ def save(s: Session) -> None:
         offset = s.world.unix() - s.now
         s.crash_times, s.bar_time = tuple(at + offset for at in s.crashes), s.barred_until + offset
     record = Record(*msgspec.structs.astuple(s)[: len(_FIELDS)])
-    s.changes().row = Row(_encode(record), s.root, s.rested)
+    parent = (s.parent, s.lineage[-1]) if s.parent else None
+    s.changes().row = Row(_encode(record), s.root, s.rested, parent)
 
 
 def restore(s: Session, stored: Stored) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from remoor.actors.storage import Write
+from remoor.actors.storage import ORPHAN, Write
 
 Execute = Callable[[str, Sequence[Any]], list[Any]]
 
@@ -17,12 +17,14 @@ MAX_MEMOS = 100_000
 PRUNE_EVERY = 1000
 MAX_ROWS = 256
 
+_ONE = "WHERE tenant = ? AND key = ? AND id = ?"
 _encode = msgspec.msgpack.Encoder().encode
 
 
 def apply(execute: Execute, writes: list[Write]) -> None:
     sessions, events, parts, memos, trims = [], [], [], [], []
-    for w in _merged(writes):
+    merged = _merged(writes)
+    for w in merged:
         if w.erase:
             _erase(execute, w)
             continue
@@ -56,9 +58,11 @@ def apply(execute: Execute, writes: list[Write]) -> None:
         "DELETE FROM parts WHERE (session, name) IN (SELECT * FROM (VALUES {}) AS gone)",
         [part[:2] for part in parts if part[2] is None],
     )
-    for w in writes:
+    for w in merged:
         for notice in w.notices:
             _notify(execute, w.tenant, *notice)
+        if not w.erase and _is_orphan(execute, w):
+            _notify(execute, w.tenant, w.key, w.id, ORPHAN)
     for trim in trims:
         execute(
             "DELETE FROM events WHERE session = ? AND last <"
@@ -83,6 +87,7 @@ def _merged(writes: list[Write]) -> list[Write]:
             w.trim or into.trim,
             w.erase or into.erase,
         )
+        into.notices += w.notices
         if w.parts or w.memos:
             into.parts |= w.parts
             into.memos |= w.memos
@@ -97,11 +102,19 @@ def _erase(execute: Execute, w: Write) -> None:
         execute(f"DELETE FROM {table} WHERE session = ?", (w.id,))
 
 
+def _is_orphan(execute: Execute, w: Write) -> bool:
+    """A child's row can be written after its parent has gone, and before it has heard of that."""
+    if not (w.row and w.row.parent):
+        return False
+    key, id = w.row.parent
+    return not execute(f"SELECT 1 FROM sessions {_ONE}", (w.tenant.encode(), key.encode(), id))
+
+
 def _notify(execute: Execute, tenant: str, key: str, id: str, part: str) -> None:
     """If the supervisor dies before the session hears the news, its successor loads it."""
-    relative, it = (tenant.encode(), key.encode(), id), "WHERE tenant = ? AND key = ? AND id = ?"
-    execute(f"UPDATE sessions SET rested = NULL {it}", relative)
-    mark = f"INSERT INTO parts SELECT id, ?, ? FROM sessions {it} ON CONFLICT DO NOTHING"
+    relative = (tenant.encode(), key.encode(), id)
+    execute(f"UPDATE sessions SET rested = NULL {_ONE}", relative)
+    mark = f"INSERT INTO parts SELECT id, ?, ? FROM sessions {_ONE} ON CONFLICT DO NOTHING"
     execute(mark, (part.encode(), b"", *relative))
 
 

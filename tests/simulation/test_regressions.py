@@ -13,9 +13,9 @@ SUBMIT = Step(0.1, 0, "submit", {"script": [["beat", 4]]})
 DURING_A_CREATION = [round(0.01 + n * 0.0002, 4) for n in range(16)]
 
 
-def passes(steps, faults, latency=0, storage="file"):
+def passes(steps, faults, latency=0, storage="file", seed=0):
     with probes.installed():
-        run = simulate(Scenario(0, storage, 1, {}, latency, False, steps, faults))
+        run = simulate(Scenario(seed, storage, 1, {}, latency, False, steps, faults))
     assert not run.violations, "\n".join(map(str, (run.history, *run.violations)))
     return run
 
@@ -101,3 +101,10 @@ def test_a_draining_node_does_not_load_a_parent_again_and_again_while_its_child_
 def test_a_late_open_does_not_bring_a_closed_session_back():
     steps = [Step(0, 0, "look", {}), Step(1.62, 0, "close", {})]
     passes(steps, [Fault(1, "delay", 0, 6)], storage="shared")
+
+
+def test_a_child_that_is_born_as_its_parent_crashes_closes_after_a_restart():
+    steps = [OPEN, Step(0.1, 1, "open", {"key": "a/", "parent": "a"})]
+    for seed in range(40):
+        crash, death = Fault(0.101, "session_crash", 0, 0), Fault(0.1025, "supervisor_death", 0, 0)
+        passes(steps, [crash, death], latency=0.001, seed=seed)
