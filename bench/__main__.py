@@ -36,7 +36,7 @@ def main() -> None:
 @main.command()
 @click.argument("scenarios", nargs=-1, type=click.Choice(list(SCENARIOS)), metavar="[SCENARIO]...")
 @click.option("--only", default="", metavar="SYSTEM,...", help="Run only these systems.")
-@click.option("--repeats", type=COUNT, help="Trials of each system.  [default: 3; long ones, 1]")
+@click.option("--repeats", type=COUNT, help="Trials of each system.  [default: 1 to 5]")
 @click.option("--scale", type=POSITIVE, default=1.0, help="Multiply sizes and durations by this.")
 @click.option("--workers", type=COUNT, default=1, show_default=True, help="remoor's workers.")
 @click.option(

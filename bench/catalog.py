@@ -85,6 +85,7 @@ SCENARIOS = {
             Target("p50_us", "at most", 1.5, "relay"),
             Target("p50_us", "below", 1, "websockets", system="remoor-embedded"),
         ),
+        repeats=5,
     ),
     "paced": Scenario(
         "streaming:paced",
