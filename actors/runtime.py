@@ -8,8 +8,8 @@ import pykka
 
 MAILBOX_BUDGET = 64
 """Messages that one actor handles before the next gets its turn."""
-PASS_BUDGET = 2048
-"""Messages that all actors handle before the loop gets to its sockets again."""
+PASS_BUDGET = 32
+"""Such turns before the loop gets to its sockets again, so that other processes can go on."""
 
 
 class Dispatcher:
@@ -29,8 +29,9 @@ class Dispatcher:
 
     def run(self) -> None:
         budget = PASS_BUDGET
-        while self.ready and budget > 0 and not self._halted:
-            budget -= self.ready.popleft().work(MAILBOX_BUDGET)
+        while self.ready and budget and not self._halted:
+            self.ready.popleft().work(MAILBOX_BUDGET)
+            budget -= 1
         self._scheduled = bool(self.ready) and not self._halted
         if self._scheduled:
             self._soon(self.run)
@@ -91,7 +92,7 @@ class Actor(pykka.Actor):
         self.mailbox.mail.clear()
         del self.mailbox.actor  # No cycle: the memory is free at once.
 
-    def work(self, budget: int) -> int:
+    def work(self, budget: int) -> None:
         mailbox = self.mailbox
         batch = mailbox.mail[:budget]
         del mailbox.mail[:budget]
@@ -104,7 +105,6 @@ class Actor(pykka.Actor):
             mailbox.dispatcher.wake(self)
         else:
             mailbox.awake = False
-        return len(batch)
 
     @staticmethod
     def _create_actor_inbox() -> NoReturn:

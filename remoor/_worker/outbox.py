@@ -38,6 +38,7 @@ class Uplink:
         self.own_loop = False
         """The supervisor is not on this loop, so it can read while an agent blocks this one."""
         self.yield_at = 0.0
+        self.emitter = ""
         self._gathering: list[Outbox] = []
         self._last: list[Outbox] = []
         self._unread = False
@@ -140,6 +141,9 @@ class Outbox:
             self._run_bytes += size
         else:
             self._begin_run(turn, data)
+        if uplink.emitter is not self._agent:  # Agents take turns, so none is keeping the loop.
+            uplink.emitter = self._agent
+            return self.room <= 0
         return self.room <= 0 or uplink.clock() > uplink.yield_at
 
     def post(self, turn: str | None, data: bytes) -> bool:
