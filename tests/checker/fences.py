@@ -27,6 +27,23 @@ def handles_keep_their_incarnation(e):
             yield f"its session had been closed: {describe(call)}"
 
 
+def closed_sessions_stay_closed(e):
+    """A session that is there at the end was opened by somebody, or by a call with no answer."""
+    if e.replaced or e.terms.slack is None:  # Across nodes, a late open may create one.
+        return
+    for audit in e.all["audit"]:
+        found = next(call for call in _opens(e).values() if call.session == audit.session)
+        creators = [
+            call
+            for call in e.calls["open"]
+            if (call.tenant, call.how.get("key")) == (found.tenant, found.key)
+            and call.how.get("create", True)
+        ]
+        known = any(c.code != "ok" or c.session == audit.session for c in creators)
+        if creators and not known and not found.key.endswith("/"):
+            yield f"nobody was told that they opened it: {describe(audit)}"
+
+
 def closed_only_for_cause(e):
     for log in e.ordered_logs():
         if (closed := log[-1]).what != "closed":

@@ -13,6 +13,7 @@ PROMISES = {
         logs.agents_have_the_logged_config,
         turns.cancelled_only_when_asked,
         fences.handles_keep_their_incarnation,
+        fences.closed_sessions_stay_closed,
         fences.closed_only_for_cause,
         fences.dismissed_only_for_cause,
         fences.dismissed_handles_stay_out,

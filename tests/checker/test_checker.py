@@ -107,6 +107,7 @@ SPOILS = [
     ),
     ("handles_keep_their_incarnation", lambda s: s.set(s.one("ran"), key="b")),
     ("handles_keep_their_incarnation", lambda s: s.again(s.one("call", op="open"), handle="h")),
+    ("closed_sessions_stay_closed", lambda s: s.set(s.one("call", op="open"), session="closed")),
     ("closed_only_for_cause", lambda s: s.close("disconnected")),
     ("closed_only_for_cause", lambda s: s.close("requested")),
     ("closed_only_for_cause", lambda s: s.close("crashed")),

@@ -57,6 +57,7 @@ async def late_disconnect(system, target, seconds):
     end.reset()
     end.peer.stall(seconds)
     end.write(None)
+    await asyncio.sleep(seconds)
 
 
 @fault("connection", "time")
@@ -80,6 +81,7 @@ async def lost_replies(system, target, seconds):
 async def delay(system, target, seconds):
     end = _connection(system, target)
     (end if target % 2 else end.peer).stall(seconds)
+    await asyncio.sleep(seconds)
 
 
 @fault("agents")
