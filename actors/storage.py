@@ -130,7 +130,7 @@ class Point(Query):
     """Points `name` at `key`, or unbinds it. Finds a `Pointed`.
 
     `call` identifies the request: asked again, this finds the first outcome and changes nothing.
-    With `claim`, the name must be unbound, and gets that stamp.
+    With `claim`, the name must be unbound, and gets that stamp. Without, `key` must be a session.
     """
 
     tenant: str

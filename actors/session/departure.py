@@ -129,7 +129,7 @@ def _close_children(s: Session) -> None:
 def _finish(s: Session) -> None:
     log.event(s, "closed", None, reason=s.close_reason)
     s.note("session closed", reason=s.close_reason)
-    if s.world.durable or s.names:
+    if s.world.durable or s.names or s.asking:
         s.changes().erase = True
         s.changes().notices = family.notices(s)
     if s.origin != s.id:

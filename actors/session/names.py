@@ -42,8 +42,6 @@ def bound_late(s: Session, query: Point, result: Pointed) -> None:
     if s.exists:
         s.names[query.name] = result.now.stamp
         facts.changed(s)
-    else:
-        s.effects.append(Point(s.tenant, query.name, None, f"undo.{query.call}", expect=s.key))
 
 
 def moved(s: Session, m: NameMoved) -> None:

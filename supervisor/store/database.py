@@ -11,7 +11,7 @@ from remoor.actors import storage as q
 from remoor.protocol.client import Entry
 from remoor.protocol.policy import KIB, MIB
 from remoor.supervisor.store import writing
-from remoor.supervisor.store.pointing import point
+from remoor.supervisor.store.pointing import is_bind, point
 
 CALL_SECONDS = 24 * 3600
 """For how long the outcome of a bind or an unbind is kept for a retry."""
@@ -114,6 +114,8 @@ class Database:
             sql = "SELECT outcome FROM calls WHERE tenant = ? AND call = ?"
             if first := self.execute(sql, (tenant, call)):
                 return _pointed(first[0][0])._replace(now=before)
+            if is_bind(query) and not self._has_session(tenant, query.key or ""):
+                return q.Pointed(False, before, before)
             result = point(query, before)
             if result.now != before:  # Writing it back could undo another node's erase.
                 self.execute("DELETE FROM names WHERE tenant = ? AND name = ?", (tenant, name))
@@ -139,6 +141,10 @@ class Database:
     def rested(self, query: q.Rested) -> list[tuple[str, str]]:
         sql = "SELECT tenant, key FROM sessions WHERE rested <= ? ORDER BY rested LIMIT ?"
         return addresses(self.execute(sql, (query.before, query.limit)))
+
+    def _has_session(self, tenant: bytes, key: str) -> bool:
+        sql = "SELECT 1 FROM sessions WHERE tenant = ? AND key = ? AND id <> ''"
+        return bool(self.execute(sql, (tenant, key.encode())))
 
     def _read_log(self, query: q.ReadLog) -> list[Entry]:
         """Sizes first, so that only as many rows are read as the reader has credit for."""

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from remoor.actors.storage import Found, Point, Pointed, Pointer, Query, Resolve, Write
 from remoor.supervisor.store.journal import Done
-from remoor.supervisor.store.pointing import point
+from remoor.supervisor.store.pointing import is_bind, point
 
 MAX_CALLS = 10_000
 """Binds and unbinds whose outcome is remembered for a retry, per tenant."""
@@ -23,15 +23,19 @@ class NoStore:
         for write in writes:
             for name in self._by_key.pop((write.tenant, write.key), ()):
                 del self.names[write.tenant, name]
-        done(None, [Found(query, self._find(query)) for query in queries])
+        erased = {(write.tenant, write.key) for write in writes}
+        done(None, [Found(query, self._find(query, erased)) for query in queries])
 
     async def close(self) -> None:
         self.names.clear()
 
-    def _find(self, query: Query) -> object:
+    def _find(self, query: Query, erased: set[tuple[str, str]]) -> object:
         if isinstance(query, Resolve):
             return self.names.get((query.tenant, query.name))
-        return self._point(query) if isinstance(query, Point) else []
+        if not isinstance(query, Point):
+            return []
+        late = is_bind(query) and (query.tenant, query.key) in erased
+        return Pointed(False, None, None) if late else self._point(query)
 
     def _point(self, query: Point) -> Pointed:
         tenant, name = query.tenant, query.name

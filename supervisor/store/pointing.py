@@ -4,6 +4,11 @@ from remoor.actors.storage import Point, Pointed, Pointer
 from remoor.protocol.values import digest
 
 
+def is_bind(query: Point) -> bool:
+    """A bind fails if its session has been erased while it waited for the store."""
+    return query.key is not None and query.claim is None
+
+
 def point(query: Point, before: Pointer | None) -> Pointed:
     taken = query.claim is not None and before is not None
     if taken or (query.expect is not None and (before is None or before.key != query.expect)):

@@ -178,7 +178,8 @@ def test_a_new_connection_waits_for_a_commit_that_the_old_one_left_in_doubt(url,
 
 def test_a_refused_bind_does_not_revive_a_name_that_is_being_erased(url, new_store):
     holder, other = new_store(), new_store()
-    holder.point(q.Point("tenant", "tab", "chat", "first"))
+    holder.commit([q.Write("tenant", key, key, q.Row(b"x", key, None)) for key in ("chat", "new")])
+    assert holder.point(q.Point("tenant", "tab", "chat", "first")).done
     with ThreadPoolExecutor(1) as thread:
         with holder.transaction():
             holder.execute("DELETE FROM names WHERE key = 'chat'")

@@ -12,8 +12,8 @@ from remoor.supervisor.store.postgres import Postgres, prepare
 from tests.support import postgres
 
 
-def saving(id):
-    return q.Write("tenant", "key", id, q.Row(id.encode(), "key", None))
+def saving(id, key="key"):
+    return q.Write("tenant", key, id, q.Row(id.encode(), key, None))
 
 
 def stored(database):
@@ -35,9 +35,18 @@ def connect(tmp_path):
 
 @pytest.fixture(params=["none", "sqlite"])
 def point(request, connect):
-    """Points the name "tab", and returns the outcome."""
-    find = connect().point if request.param == "sqlite" else NoStore("id")._find
-    return lambda *fields, **named: find(q.Point("tenant", "tab", *fields, **named))
+    """Points the name "tab" at the session "a" or "b", and returns the outcome."""
+    database, memory = connect(), NoStore("id")
+    database.commit([saving(key, key) for key in "ab"])
+
+    def point(*fields, after=(), **named):
+        batch, answers = (after, [q.Point("tenant", "tab", *fields, **named)], False), []
+        if request.param == "sqlite":
+            return database.run(*batch)[1][0].value
+        memory.run(*batch, lambda error, found: answers.extend(found))
+        return answers[0].value
+
+    return point
 
 
 def test_a_writer_that_was_replaced_cannot_commit_to_sqlite(connect):
@@ -76,6 +85,12 @@ def test_a_name_moves_only_from_where_it_is_expected(point):
     point("a", "1")
     assert point("b", "2", expect="c").now.key == "a"
     assert point("b", "3", expect="a").now.key == "b"
+
+
+def test_a_bind_that_its_own_sessions_erasure_overtook_moves_no_name(point):
+    point("a", "1")
+    assert not point("b", "2", after=[q.Write("tenant", "b", "b", erase=True)]).done
+    assert point(None, "3").before.key == "a"
 
 
 def test_only_the_first_of_two_new_sessions_gets_a_name(point):
