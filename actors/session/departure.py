@@ -105,6 +105,8 @@ def crash(s: Session) -> None:
         for message in waiting:
             if isinstance(message, Describe):
                 s.tell(Described(message.listing, None))
+            elif s.asking or s.phase != "loading":  # Else its record is unreadable, and stays so.
+                s.waiting.append(message)
         if s.phase == "creating":
             record.drop_claims(s)
         family.leave(s)

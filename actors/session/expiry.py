@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from remoor.actors.effects import store_failed
-from remoor.actors.messages import ChildGone, Due, Lost, MayLeave, ParentClosed
+from remoor.actors.messages import Due, Lost, MayLeave
 from remoor.actors.session import agent, arrival, departure, family, questions, turns
 from remoor.actors.session.deadline import deadline
 from remoor.actors.session.state import Reader, Session
@@ -25,9 +25,7 @@ def due(s: Session, m: Due) -> None:
 
 def _errand(s: Session, _: None) -> None:
     if s.phase == "loading":
-        last_words = [m for m in s.waiting if isinstance(m, ParentClosed | ChildGone)]
-        departure.crash(s)
-        s.waiting += last_words  # Nobody will say these again, so the load is tried again.
+        departure.crash(s)  # If relatives wait for it, the load is then tried again.
     else:
         arrival.give_up(s, RemoorError("unavailable", "the session could not be opened in time"))
 

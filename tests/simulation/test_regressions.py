@@ -108,3 +108,11 @@ def test_a_child_that_is_born_as_its_parent_crashes_closes_after_a_restart():
     for seed in range(40):
         crash, death = Fault(0.101, "session_crash", 0, 0), Fault(0.1025, "supervisor_death", 0, 0)
         passes(steps, [crash, death], latency=0.001, seed=seed)
+
+
+def test_a_child_that_crashes_while_it_is_loaded_still_hears_that_its_parent_has_closed():
+    child = Step(0.1, 1, "open", {"key": "a/", "parent": "a", "role": "caller"})
+    steps = [OPEN, child, Step(0.3, 1, "leave", {})]
+    for seed in range(20):
+        crashes = [Fault(2, "session_crash", 0, 0), Fault(2.0007, "session_crash", 0, 0)]
+        passes(steps, crashes, latency=0.001, seed=seed)
