@@ -27,6 +27,8 @@ def one_agent(e):
 
 def always_a_deadline(e):
     for info in e.all["info"]:
+        if info.state == "idle" and info.queued and e.harmed(info.at, info.at, "restart"):
+            continue  # Its next turn waits for a failing store, and no time passes for it.
         if info.due_in is None and info.state != "hibernated":
             yield f"nothing is due: {describe(info)}"
 
