@@ -39,6 +39,7 @@ def run_batch(seeds) -> Batch:
             )
             if run.violations:
                 failed.append(seed)
+            del run  # Or the next sweep would find it alive, and never look at it again.
     return Batch(digests, probes.hits.copy(), failed)
 
 
