@@ -166,11 +166,12 @@ async def test_a_successor_that_is_killed_midway_leaves_the_old_one_serving(site
     await until(lambda: not site.processes())
 
 
-async def test_of_two_successors_at_once_one_ends_up_serving(site, gate):
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_of_two_successors_at_once_one_ends_up_serving(site, gate, workers):
     await site.serve(workers=1)
     async with unharmed(site, gate):
         for _ in range(2):
-            site.launch(workers=0, handoff=True)
+            site.launch(workers=workers, handoff=True)
         await until(lambda: [server.status for server in site.servers].count(None) == 1)
     assert site.servers[0].status == 0
 
