@@ -64,11 +64,16 @@ class Session:
             if not (call.retried and handle.error):
                 raise
             # The handle was detached while the reply was lost, so the turn may well exist.
-            with suppress(RemoorError):
-                accepted = Turn(handle, turn, call.reached)
-                await accepted._ask(c.Await, False, digest(data)).wait()
-                return accepted
-            raise refusal from None
+            accepted = Turn(handle, turn, call.reached)
+            asking = accepted._ask(c.Await, False, digest(data))
+            try:
+                await asking.wait()
+            except RemoorError as doubt:
+                # A dismissal says that the turn never ran, which only its session can know.
+                gone = isinstance(asking.lane, Handle) and asking.lane.error
+                unknown = gone or doubt.code == "unavailable"
+                raise (doubt if unknown and refusal.code != "not_found" else refusal) from None
+            return accepted
         except asyncio.CancelledError:
             if call.reader:
                 call.reader.stop()

@@ -92,3 +92,17 @@ async def test_an_attach_that_nobody_waits_for_any_more_is_undone(server):
     await settle()
     late = await server.attach()
     assert [detach.handle for detach in server.wire.got(c.Detach)] == [late.handle]
+
+
+@pytest.mark.parametrize(("session_lives", "code"), [(True, "superseded"), (False, "not_found")])
+async def test_a_submit_whose_reply_was_lost_counts_as_refused_only_on_its_sessions_word(
+    server, session_lives, code
+):
+    submitting = await begin(server.session.submit("input"))
+    await server.welcome("epoch", "store")
+    await server.wire.send(c.Refused(server.wire.got(c.Open)[-1].id, "superseded", "ousted"))
+    if session_lives:
+        await server.attach()
+    asked = server.wire.got(c.Await if session_lives else c.Open)[-1]
+    await server.wire.send(c.Refused(asked.id, "not_found", "no such thing"))
+    assert submitting.exception().code == code
