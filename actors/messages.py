@@ -1,5 +1,6 @@
-"""Mailbox messages that do not come from a wire. Those that do are in `protocol`."""
+"""The messages that actors get from inside the supervisor. Those of a wire are in `protocol`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from remoor.protocol.client import Info, Request
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.grant import Grant
 
-Blame = Literal["none", "suspect", "certain"]
+# From the front-end.
 
 
 class Peer(Struct, frozen=True):
@@ -20,35 +21,68 @@ class Peer(Struct, frozen=True):
     grant: Grant
     lineage: tuple[str, ...] = ()
     """For an agent's own client: the incarnations of its session and of that one's ancestors."""
+    forwarded: bool = False
+    """It is connected to another node, which passes its requests on."""
+
+    @property
+    def user(self) -> str | None:
+        """Who acts. It comes with the connection, also through another node, not with a request."""
+        return self.grant.user
+
+    @property
+    def is_local_agent(self) -> bool:
+        """It is the client of an agent that runs on this node, and so ends with this node."""
+        return bool(self.lineage) and not self.forwarded
 
 
-class From(Struct, gc=False):
+class Call(Struct, gc=False):
+    """A request, with the connection that it came from and that its reply goes to."""
+
     peer: Peer
     request: Request
 
+    @property
+    def id(self) -> str:
+        return self.request.call_id(self.peer.client)
+
 
 class Disconnected(Struct):
-    """Names the binding that it is about, so that it cannot end a later one."""
+    """A connection is lost. The message names the connection, so it cannot end a later binding."""
 
     peer: Peer
     handle: int
     returning: bool = False
-    """It was a forwarding node that went, and not the client."""
+    """What was lost is a node that forwarded for the client, so the client will attach again."""
+
+
+# From the node and the reaper.
 
 
 class Due(Struct):
     """A time that the receiver asked for has come. It may have nothing to do by now."""
 
 
-class Review(Struct):
-    """Something in the `World` has changed."""
+class Continue(Struct):
+    """A session sends this to itself, ahead of its other mail, to go on with deferred messages."""
+
+
+class PollAlarms(Struct):
+    """Other nodes may have stored sessions that must be woken."""
+
+
+class ContextChanged(Struct):
+    """Something in the `NodeContext` has changed, and the receiver may have to act on it."""
 
 
 # From the worker pool to a session.
 
+Blame = Literal["none", "unknown", "suspect", "certain"]
+"""Whether an agent brought its worker down. It is a suspect if others were at work there too, and
+nothing is known of one that went away with an earlier supervisor."""
+
 
 class Lost(Struct):
-    """The agent is gone. `blame` says whether it brought its worker down."""
+    """The agent is gone, without having been able to say so."""
 
     agent: str
     reason: str
@@ -56,7 +90,7 @@ class Lost(Struct):
 
 
 class Evacuate(Struct):
-    """The agent's worker is retiring: stop the agent once it is idle."""
+    """The agent's worker is retiring, so the agent should be stopped once it is idle."""
 
     agent: str
 
@@ -65,69 +99,93 @@ class Evacuate(Struct):
 
 
 class Relay(Struct):
-    """For the session with this key, which is loaded if need be."""
+    """Pass `message` to the session with this key, and start an actor for it if need be."""
 
     tenant: str
     key: str
     message: Any
 
 
-class WantSeat(Struct):
+class RequestSlot(Struct):
+    """The session asks for one of the `max_sessions` slots, so that it may be awake."""
+
     tenant: str
     key: str
 
 
-class Seat(Struct):
+class SlotReply(Struct):
     refusal: RemoorError | None
 
 
-class Standing(Struct):
-    """Whether a session takes a seat, and whether it would give it up."""
+class SlotStatus(Struct):
+    """Whether a session takes a slot, and whether it would give that up for another session."""
 
     tenant: str
     key: str
-    seated: bool
+    has_slot: bool
     evictable: bool
+    kept: bool
+    """It is evictable, no `grace` will free its slot, and it would only hibernate."""
 
 
 class Evict(Struct):
-    pass
+    """Another session needs the receiver's slot."""
 
 
-class Spared(Struct):
+class EvictionRefused(Struct):
     """The session was no longer idle and ownerless when its `Evict` came."""
 
     tenant: str
     key: str
 
 
-class Quiet(Struct):
-    """After `handled` messages, the actor holds nothing that the store does not."""
+class CanUnload(Struct):
+    """After its first `handled` messages, the actor holds nothing that the store does not."""
 
     tenant: str
     key: str
     handled: int
+    wake_at: float = math.inf
+    """The Unix time at which it must be loaded again."""
+
+
+class Wake(Struct):
+    """According to the store, the receiver's `wake_at` has come."""
 
 
 class Expire(Struct):
-    """The session seems to be past its retention."""
+    """According to the store, the receiver has been inactive for longer than `retention`."""
 
 
-class Pressure(Struct):
-    """The logs together are over `total_replay_bytes`."""
+class LogMemoryExceeded(Struct):
+    """The logs of all sessions together are over `total_replay_bytes`."""
+
+
+class Erased(Struct):
+    """The sender has left something in the store for a `Tidy` to delete."""
+
+
+class NextPage(Struct):
+    """The directory tells itself that it may begin this tenant's next page of a listing."""
+
+    tenant: str
 
 
 class Describe(Struct):
+    """Asks a session for its `Info`, on behalf of the listing with this number."""
+
     listing: int
 
 
 class Described(Struct):
     listing: int
+    tenant: str
+    key: str
     info: Info | None
 
 
 class Survey(Struct):
-    """Another node asks how these sessions stand."""
+    """Another node asks for the `Info` of these sessions."""
 
     tenant: str
     keys: list[str]
@@ -140,25 +198,59 @@ class Surveyed(Struct):
 
 
 class NameMoved(Struct):
-    """`name` no longer points to the receiver, as it did under `stamp`."""
+    """`name` no longer points to the receiver, as it did under `name_version`."""
 
     name: str
-    stamp: str
+    name_version: str
     code: Literal["session_rebound", "not_found"]
 
 
 class Renamed(Struct):
     """A bind is committed. The directory tells the name's old session, and only then replies."""
 
-    asker: From
+    call: Call
     old_key: str
     moved: NameMoved
 
 
-# Between parents and children. Each names the incarnation that it is meant for.
+# From a session to itself.
+
+
+class FinishRecovery(Struct):
+    """Waits in a session whose step has failed, until the session is loaded again.
+
+    The store does not know that a session is closing, so this message carries that across.
+    """
+
+    id: str | None = None
+    close_reason: str | None = None
+
+
+# Between a fork and its original, if there is no store to make the copy.
+
+
+class CopyWanted(Struct):
+    """The new session `key`, with the incarnation `to`, wants the history of `id` up to `seq`."""
+
+    key: str
+    to: str
+    id: str
+    seq: int
+
+
+class CopyMade(Struct):
+    to: str
+    copy: Any
+    """A `forking.Copy`, or the `RemoorError` that says why there is none."""
+
+
+# Between parents and children. A key can be used again after a close, so each of these names the
+# incarnation that it is meant for.
 
 
 class Adopt(Struct):
+    """A session that is being created asks to be the receiver's child."""
+
     key: str
     id: str
 
@@ -169,9 +261,13 @@ class Adopted(Struct):
     root: str
     refusal: RemoorError | None = None
     parent: str = ""
+    agent_name: str = ""
+    """The parent's agent."""
 
 
 class FromChild(Struct):
+    """`parent` is the parent's incarnation. `key` and `id` are the child's key and incarnation."""
+
     parent: str
     key: str
     id: str
@@ -179,11 +275,16 @@ class FromChild(Struct):
 
 class ChildWorking(FromChild):
     working: bool
+    waiting: bool = False
+    """Its work is a durable turn that waits, or that of a descendant, and so may take days."""
+    scheduled: bool = False
+    """There is no store, and the child or a descendant has a schedule that reaping would lose."""
 
 
 class ChildAsked(FromChild):
     question: str
-    value: bytes
+    data: bytes
+    """The data of the question's event."""
     session: str
 
 
@@ -192,14 +293,12 @@ class ChildSettled(FromChild):
     how: str
     answer: bytes
     by: str
+    """The id of the call that answered."""
+    user: str | None = None
 
 
-class ChildLeaving(FromChild):
-    """Answered with `MayLeave`, once the parent is stored as waiting for the child."""
-
-
-class MayLeave(Struct):
-    child: str
+class ChildHibernated(FromChild):
+    pass
 
 
 class ChildGone(FromChild):
@@ -207,6 +306,8 @@ class ChildGone(FromChild):
 
 
 class FromParent(Struct):
+    """`key` and `id` are the parent's key and incarnation. `child` is the child's incarnation."""
+
     key: str
     id: str
     child: str
@@ -216,11 +317,11 @@ class ParentClosed(FromParent):
     pass
 
 
-class RollCall(FromParent):
-    """The parent was loaded again, and asks whether the child still has work."""
+class ParentReloaded(FromParent):
+    """The parent was loaded from the store, and may have missed what the child last told it."""
 
 
-class PassedOn(Struct):
-    """An `Answer` that was given in an ancestor of the session that asked."""
+class ForwardedAnswer(Struct):
+    """An `Answer` that a client gave in an ancestor of the session that asked."""
 
-    asker: From
+    call: Call

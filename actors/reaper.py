@@ -1,4 +1,7 @@
-"""The reaper turns time into messages: one heap and one timer for all actors."""
+"""The reaper turns time into messages: one heap and one timer for all actors.
+
+An actor sends `Arm` with the time of its next deadline, and gets `Due` when that time has come.
+"""
 
 import heapq
 import itertools
@@ -27,18 +30,23 @@ class Clock(Protocol):
 
 
 class Arm(NamedTuple):
-    """Send `actor` a `Due` at `when`, instead of at any time asked for before."""
+    """Asks for a `Due` at `when`, in place of any earlier request. Infinity asks for none."""
 
     actor: Actor
     when: float
 
 
 class Reaper(Actor):
-    """It decides nothing: the receiver of a `Due` looks at its own state."""
+    """Sends each actor a `Due` at the time that it asked for.
+
+    The reaper decides nothing. The receiver of a `Due` looks at its own state, so one that comes
+    late, or for a deadline that has moved, does no harm.
+    """
 
     def __init__(self, dispatcher: Dispatcher, clock: Clock) -> None:
         super().__init__(dispatcher)
         self.armed: dict[Actor, list[Any]] = {}
+        """Each actor's current entry in the heap. An entry is `[when, tie-breaker, actor]`."""
         self._clock = clock
         self._heap: list[list[Any]] = []
         self._order = itertools.count()
@@ -46,6 +54,7 @@ class Reaper(Actor):
         self._timer_at = math.inf
 
     def on_receive(self, message: Arm | Due) -> None:
+        """Take an actor's request, or the `Due` from our own timer, and set the timer again."""
         if isinstance(message, Arm):
             self._arm(*message)
         else:
@@ -61,17 +70,18 @@ class Reaper(Actor):
         log.error("reaper failed", exc_info=error)
 
     def disarm(self) -> None:
+        """Cancel the timer. The requests stay in the heap."""
         if self._timer:
             self._timer.cancel()
         self._timer, self._timer_at = None, math.inf
 
     def _arm(self, actor: Actor, when: float) -> None:
         if replaced := self.armed.pop(actor, None):
-            replaced[2] = None
+            replaced[2] = None  # A heap cannot remove an entry, so it stays there without an actor.
         if when < math.inf:
             entry = self.armed[actor] = [when, next(self._order), actor]
             heapq.heappush(self._heap, entry)
-        if len(self._heap) > 2 * len(self.armed):
+        if len(self._heap) > 2 * len(self.armed):  # Most entries are replaced ones: drop those.
             self._heap = list(self.armed.values())
             heapq.heapify(self._heap)
 

@@ -17,6 +17,7 @@ from bench.results import Run
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+PAGE = harness.ROOT / "docs" / "reference" / "performance.md"
 COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, max=1e9, min_open=True)
 
@@ -92,23 +93,28 @@ def _save(record: Run, output: Path | None) -> None:
 def list_() -> None:
     """Show the scenarios and the systems."""
     for name, scenario in SCENARIOS.items():
-        click.echo(f"{name:<18}{scenario.about}\n{'':<18}on {', '.join(scenario.systems)}")
+        click.echo(f"{name:<23}{scenario.about}\n{'':<23}on {', '.join(scenario.systems)}")
     click.echo()
     for name, system in SYSTEMS.items():
-        click.echo(f"{name:<18}{system.about}")
+        click.echo(f"{name:<23}{system.about}")
 
 
 @main.command()
-@click.argument("run_json", type=EXISTING_FILE)
-@click.option("--page", type=EXISTING_FILE, default=harness.ROOT / "docs" / "performance.md")
-def publish(run_json: Path, page: Path) -> None:
-    """Write a run's table and chart into docs/performance.md."""
+@click.argument("files", nargs=-1, required=True, type=EXISTING_FILE, metavar="RUN_JSON...")
+@click.option("--page", type=EXISTING_FILE, default=PAGE)
+def publish(files: tuple[Path, ...], page: Path) -> None:
+    """Write the table and chart of one or more runs into docs/reference/performance.md."""
     try:
-        report.publish(msgspec.json.decode(run_json.read_bytes(), type=Run), page)
-    except msgspec.DecodeError as error:
-        raise click.ClickException(f"{run_json} is not the JSON of a run: {error}") from None
+        report.publish(report.joined([_read_run(file) for file in files]), page)
     except (OSError, ValueError) as error:
         raise click.ClickException(str(error)) from None
+
+
+def _read_run(file: Path) -> Run:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Run)
+    except msgspec.DecodeError as error:
+        raise click.ClickException(f"{file} is not the JSON of a run: {error}") from None
 
 
 @main.command(context_settings={"show_default": True})

@@ -1,11 +1,14 @@
-"""The one agent that every system runs, so that all do the same work."""
+"""The agents that every system runs, so that all do the same work."""
 
 import asyncio
+import itertools
+import random
 import time
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple, Protocol, TypedDict
 
 Event = dict[str, Any]
+TOKENS_PER_SECOND = 30
 
 
 class Job(TypedDict):
@@ -44,5 +47,13 @@ async def agent(turn: HasInput) -> AsyncIterator[Event]:
     for n in range(job["events"]):
         due = start + n * interval
         await asyncio.sleep(due - time.monotonic())
-        # Stamped with when it was due, so that a server that runs late cannot hide its backlog.
+        # The event carries the time when it was due, so a late server cannot hide its backlog.
         yield {"job": number, "n": n, "text": text, "at": min(due, time.monotonic())}
+
+
+async def chat(turn: object = None) -> AsyncIterator[str]:
+    """Stream text as a model does, without end. Each token has its number and when it was made."""
+    await asyncio.sleep(random.random() / TOKENS_PER_SECOND)
+    for number in itertools.count():
+        yield f" {number}@{time.monotonic():.6f}"
+        await asyncio.sleep(1 / TOKENS_PER_SECOND)

@@ -10,6 +10,7 @@ from bench.catalog import SCENARIOS
 from bench.results import Run
 
 PANELS = {
+    "chat-200": ("cpu_us_per_token", "µs of the server's CPU per token (less is better)"),
     "stream": ("events_per_s", "events per second (more is better)"),
     "single": ("events_per_s", "events per second (more is better)"),
     "turn": ("p50_us", "median µs (less is better)"),
@@ -19,7 +20,7 @@ OURS, THEIRS = "#1f6feb", "#9aa4af"
 
 
 def draw(run: Run, path: Path) -> bool:
-    """Bars are medians and whiskers are ranges. False if the run has nothing to draw."""
+    """Draw medians as bars, and ranges as whiskers. Return False if the run has nothing to draw."""
     panels = {}
     for name, (figure, _) in PANELS.items():
         results = run.scenarios.get(name, {})

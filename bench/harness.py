@@ -28,7 +28,7 @@ LOG_LINES = 25
 
 
 class TrialFailed(Exception):
-    """The message is one line. The logs have already been printed."""
+    """A trial gave no result. The message is one line, because its logs have been printed."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Settings:
 
 def new_run(command: str, scale: float) -> Run:
     versions = [f"Python {platform.python_version()}"]
-    for package in "pyzmq", "uvloop", "websockets", "python-socketio", "ray":
+    for package in "pyzmq", "uvloop", "websockets", "python-socketio", "starlette", "ray", "dbos":
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{package} {importlib.metadata.version(package)}")
     hardware = (
@@ -54,7 +54,7 @@ def new_run(command: str, scale: float) -> Run:
 
 
 def run_scenario(name: str, settings: Settings) -> dict[str, Result]:
-    """Each system takes one trial in turn, so that a drift in the machine touches all alike."""
+    """Alternate the systems' trials, so that a drift in the machine's speed affects all alike."""
     scenario = SCENARIOS[name]
     results = {
         system: Result(skipped=_why_not(system, settings))
@@ -102,7 +102,8 @@ def _execute(order: Order, folder: Path) -> bool:
     if SYSTEMS[order.system].needs == "ray":
         command[:0] = processes.UNSHARE
     # The user's own settings must neither shape the measurement nor be touched by it.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("REMOOR_", "RAY_"))}
+    settings = ("REMOOR_", "RAY_", "DBOS")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(settings)}
     with (folder / "client.log").open("wb") as log:
         client = psutil.Popen(
             command,
@@ -128,6 +129,10 @@ def _why_not(system: str, settings: Settings) -> str | None:
     needs = SYSTEMS[system].needs
     if needs == "postgres" and not settings.postgres:
         return "give --postgres URL, or set REMOOR_TEST_POSTGRES"
+    if needs == "redis" and not shutil.which("redis-server"):
+        return "install redis-server"
+    if needs == "dbos" and not importlib.util.find_spec("dbos"):
+        return "run pip install dbos"
     if needs == "ray":
         if not settings.ray and system not in settings.only:
             return "give --ray"

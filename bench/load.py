@@ -71,7 +71,7 @@ async def generate(plan: Plan) -> Tally:
     tally = Tally()
     prefix = f"load-{secrets.token_hex(4)}"
     connect = functools.partial(remoor.connect, token=plan.token, server_key=plan.server_key)
-    # Once without the proxy, which would hide a bad address or an unsafe socket from the client.
+    # Connect directly first, because the proxy would hide a bad address or an unsafe socket.
     await (await connect(plan.address)).aclose()
     async with contextlib.AsyncExitStack() as stack:
         proxy = await stack.enter_async_context(Proxy(plan.address)) if plan.storm_every else None

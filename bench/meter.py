@@ -85,7 +85,7 @@ def measure(names: Mapping[int, str]) -> Iterator[Usage]:
 
 
 def percentile(samples: Iterable[float], percent: float) -> float:
-    """By nearest rank, so it is always a value that was seen."""
+    """Return the percentile by nearest rank, so it is always one of the values."""
     ordered = sorted(samples)
     return ordered[max(0, math.ceil(len(ordered) * percent / 100) - 1)]
 

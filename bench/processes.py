@@ -24,7 +24,7 @@ UNSHARE = ("unshare", "--map-root-user", "--net")
 
 
 def cpu_seconds(pid: int) -> float:
-    """From the process's own clock: the figures in /proc move in steps of 10 ms."""
+    """Read a process's own CPU clock, because the figures in /proc move in steps of 10 ms."""
     clock = ctypes.c_int()
     if error := _libc.clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))
@@ -32,7 +32,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def die_with_parent() -> None:
-    """Covers the one case in which the harness cannot clean up: being killed itself."""
+    """Have the kernel end this process if its parent dies, as a killed harness cannot clean up."""
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from bench.catalog import SCENARIOS, Target
 from bench.results import Result, Run, Spread
 
@@ -88,8 +90,8 @@ def _wording(target: Target, unit: str, results: Mapping[str, Result]) -> str:
 def as_text(name: str, results: Mapping[str, Result], scale: float) -> str:
     lines = [f"{name}: {SCENARIOS[name].about}" + (f" (scale {scale:g})" if scale != 1 else "")]
     for row in rows(name, results, scale):
-        lines.append(f"  {row.system:<17}{'; '.join(row.figures + row.usage)}")
-        lines += [f"  {'':<17}target: {target}" for target in row.targets]
+        lines.append(f"  {row.system:<20}{'; '.join(row.figures + row.usage)}")
+        lines += [f"  {'':<20}target: {target}" for target in row.targets]
     return "\n".join(lines)
 
 
@@ -113,6 +115,18 @@ def as_markdown(run: Run) -> str:
 
 def _cell(lines: list[str]) -> str:
     return "<br>".join(line.replace("|", "\\|").replace("<", "&lt;") for line in lines)
+
+
+def joined(runs: list[Run]) -> Run:
+    """Put runs together. A scenario is never mixed: it is taken whole from the last that has it."""
+    if len({(run.hardware, run.scale) for run in runs}) > 1:
+        raise ValueError("the runs differ in their hardware or their scale")
+    scenarios = {name: results for run in runs for name, results in run.scenarios.items()}
+    return msgspec.structs.replace(
+        runs[-1],
+        command="; ".join(run.command for run in runs),
+        scenarios={name: scenarios[name] for name in SCENARIOS if name in scenarios},
+    )
 
 
 def publish(run: Run, page: Path) -> None:

@@ -115,11 +115,11 @@ async def each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> Non
     """Act on every item, with the same number in flight however many there are."""
     remaining = iter(items)
 
-    async def lane() -> None:
+    async def run_share() -> None:
         for item in remaining:
             await act(item)
 
-    await asyncio.gather(*(lane() for _ in range(IN_FLIGHT)))
+    await asyncio.gather(*(run_share() for _ in range(IN_FLIGHT)))
 
 
 async def until(condition: Callable[[], Awaitable[bool] | bool]) -> None:

@@ -1,24 +1,25 @@
-"""Draws the generated parts of lifecycle.md from the code: `python docs/diagrams.py`."""
+"""Draws the generated parts of reference/lifecycle.md from the code: `python docs/diagrams.py`."""
 
 import re
 from pathlib import Path
 
 from remoor.actors.session.expiry import EXPIRIES
-from remoor.actors.session.phases import AGENT, SESSION
+from remoor.actors.session.parts import agent_slot, lifecycle, turn
 
-PAGE = Path(__file__).with_name("lifecycle.md")
+PAGE = Path(__file__).parent / "reference/lifecycle.md"
 
 
 def diagram(table: dict, first: str) -> str:
-    lines = [f"    {at or 'none'} --> {to or 'none'}: {why}" for (at, why), to in table.items()]
+    lines = [f"    {at} --> {to}: {why}" for (at, why), to in table.items()]
     return "\n".join(["```mermaid", "stateDiagram-v2", f"    [*] --> {first}", *lines, "```"])
 
 
 def redrawn(page: str) -> str:
     rows = [f"| {cause} | {expiry.words} |" for cause, expiry in EXPIRIES.items()]
     parts = {
-        "session": diagram(SESSION, "loading"),
-        "agent": diagram(AGENT, "none"),
+        "session": diagram(lifecycle.TRANSITIONS, "loading"),
+        "turn": diagram(turn.TRANSITIONS, "queued"),
+        "agent": diagram(agent_slot.TRANSITIONS, "none"),
         "deadlines": "\n".join(["| deadline | when it comes |", "|---|---|", *rows]),
     }
     return re.sub(

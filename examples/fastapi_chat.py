@@ -1,5 +1,7 @@
 """A chat with approvals, mounted in a FastAPI app. Reload the page mid-reply, or open two tabs.
 
+The chats are kept in fastapi_chat.db, so they also outlast a restart.
+
 pip install '.[web]' fastapi
 python examples/fastapi_chat.py [PORT]
 """
@@ -20,7 +22,7 @@ import remoor.web
 async def assistant(turn):
     """Stands for your model and its tools."""
     if turn.input.startswith("delete"):
-        approved = await turn.ask(f"Really {turn.input}?")
+        approved = await turn.ask(f"Really {turn.input}?", choices=[True, False])
         reply = "Done, it is gone." if approved else "Very well, I left it alone."
     else:
         reply = f"You said: {turn.input}. Ask me to delete something, and I will check first."
@@ -35,7 +37,7 @@ def visitor(request):
     return remoor.Grant(name, configure=False) if name else None
 
 
-supervisor = remoor.Supervisor(assistant)
+supervisor = remoor.Supervisor(assistant, store="fastapi_chat.db")
 
 
 @asynccontextmanager
@@ -52,46 +54,63 @@ app.mount("/agent", remoor.web.app(supervisor, auth=visitor))
 def page(request: Request):
     response = HTMLResponse(PAGE)
     if not visitor(request):
-        response.set_cookie("visitor", secrets.token_urlsafe(), httponly=True)
+        response.set_cookie("visitor", secrets.token_urlsafe(), max_age=365 * 86400, httponly=True)
     return response
 
 
 PAGE = """<!doctype html>
 <title>Chat</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
 <style>
   :root { color-scheme: light dark; font: 16px/1.5 system-ui; max-width: 40em; margin: auto }
+  #chat { overflow-wrap: anywhere }
 </style>
+<a id="earlier" hidden>Show earlier messages</a>
 <div id="chat"></div>
 <form id="form">
   <input id="message" aria-label="Message" required autofocus>
   <button id="send" disabled>Send</button>
 </form>
+<p id="notice" role="alert"></p>
 <script type="module">
   import { connect } from "/agent/remoor.js";
 
-  const session = await (await connect()).open("chat");
+  const tell = (text) => (notice.textContent = text);
+  const onStatus = (status) => tell(status === "connected" ? "" : "The connection is lost.");
+  const session = await (await connect(undefined, { onStatus })).open("chat");
   const add = (parent, tag, fields) =>
     parent.appendChild(Object.assign(document.createElement(tag), fields));
   form.onsubmit = (event) => {
     event.preventDefault();
-    session.submit(message.value).catch(alert);
+    const text = message.value;
     form.reset();
+    session.submit(text).catch((error) => (tell(error.message), (message.value ||= text)));
   };
   send.disabled = false;
 
+  // Replay only the last turns, however long the chat is, and then follow it live.
+  const last = Number(new URLSearchParams(location.search).get("last")) || 20;
+  const [oldest] = await session.turns({ last });
+  Object.assign(earlier, { href: `?last=${last * 2}`, hidden: !(oldest?.number > 1) });
   let reply;
-  for await (const { kind, data } of session.events({ after: "start" })) {
+  for await (const { kind, data } of session.events({ after: oldest?.cursor ?? "start" })) {
     if (kind === "turn_started") {
       add(chat, "h4", { textContent: data.input });
       reply = add(chat, "p");
     } else if (kind === "output") {
-      reply.append(data);
+      reply?.append(data);
+    } else if (kind === "turn_ended" && data.error) {
+      add(chat, "em", { textContent: `No reply: ${data.error}` });
     } else if (kind === "question") {
       const box = add(chat, "fieldset", { id: data.id, textContent: data.value });
-      add(box, "button", { textContent: "Yes", onclick: () => session.answer(data.id, true) });
-      add(box, "button", { textContent: "No", onclick: () => session.answer(data.id, false) });
+      for (const choice of [true, false]) {
+        // The second click of a double click could land on the next question, so ignore it.
+        const onclick = ({ detail }) =>
+          detail < 2 && session.answer(data.id, choice).catch((error) => tell(error.message));
+        add(box, "button", { textContent: choice ? "Yes" : "No", onclick });
+      }
     } else if (kind === "question_settled") {
-      document.getElementById(data.id).remove();
+      document.getElementById(data.id)?.remove();
     }
   }
 </script>"""

@@ -1,57 +1,61 @@
-"""A pydantic-ai agent, with its history in the session and a tool that needs approval.
+"""An unmodified pydantic-ai agent, whose tool is approved after the supervisor has restarted.
 
-    pip install pydantic-ai-slim
+    pip install 'remoor[pydantic-ai]'
     python examples/pydantic_ai_agent.py
 
 It runs offline, on pydantic-ai's test model, which calls each tool and reports what it returned.
-MODEL names a real one, in pydantic-ai's `provider:name` form.
+MODEL names a real one, in pydantic-ai's `provider:name` form. To talk to the agent yourself, run
+`remoor serve pydantic_ai_agent:assistant` in this folder, and then `remoor chat dinner`.
 """
 
 import asyncio
+import contextlib
 import os
 
-from pydantic_ai import Agent, ModelMessagesTypeAdapter, RunContext
+from pydantic_ai import Agent
 
 import remoor
 
-assistant = Agent(os.environ.get("MODEL", "test"), deps_type=object)
+assistant = Agent(os.environ.get("MODEL", "test"))
 
 
-@assistant.tool
-async def book_table(context: RunContext[object]) -> str:
+@assistant.tool_plain(requires_approval=True)
+def book_table() -> str:
     """Book a table for tonight."""
-    approved = await context.deps.ask("Book a table for tonight?")
-    return "booked" if approved is True else "the user declined"
+    return "booked"
 
 
-async def chat(turn):
-    state = turn.session.state
-    history = ModelMessagesTypeAdapter.validate_json(state.get("history", b"[]"))
-    async with assistant.run_stream(turn.input, deps=turn, message_history=history) as run:
-        async for text in run.stream_text(delta=True, debounce_by=None):
-            await turn.emit(text)
-    state["history"] = run.all_messages_json()
-    return {"messages": len(run.all_messages())}
-
-
-async def say(session, text):
-    print(">", text)
-    turn = await session.submit(text)
-    async for event in turn:
-        if event.kind == "output":
-            print(event.data, end="", flush=True)
-        elif event.kind == "question":
-            print(event.data["value"], "yes")
-            await session.answer(event.data["id"], True)
-    print(f"\n({(await turn.result())['messages']} messages so far)")
+@contextlib.asynccontextmanager
+async def dinner_chat():
+    async with (
+        remoor.Supervisor(assistant, store="pydantic_ai_agent.db") as supervisor,
+        supervisor.connect() as client,
+        await client.open("dinner") as session,
+    ):
+        yield session
 
 
 async def main():
-    async with remoor.Supervisor(chat) as supervisor, supervisor.connect() as client:
-        session = await client.open("dinner")
-        await say(session, "Book me a table.")
-        await session.reload()  # A new agent, as after a crash. The history is still there.
-        await say(session, "What did you do?")
+    async with dinner_chat() as session:
+        print("> Book me a table.")
+        turn = await session.submit("Book me a table.")
+        async for event in turn:
+            if event.kind == "question":
+                print(f"(the supervisor stops while {event.data['value']['name']} awaits approval)")
+                break
+
+    async with dinner_chat() as session:
+        if event.kind == "question":
+            await session.answer(event.data["id"], True)
+        async for output in session.turn(turn.id).outputs():
+            match remoor.parts.read(output):
+                case remoor.parts.Text(text):
+                    print(text, end="")
+                case remoor.parts.ToolCall(name=name):
+                    print(f"[calling {name}]")
+                case remoor.parts.ToolResult(output=result):
+                    print(f"[{result}]")
+        print()
 
 
 if __name__ == "__main__":

@@ -51,8 +51,13 @@ def chat(turn):
 
 async def main(prompts):
     agent = "small_model:chat"  # By name: the worker imports it, and keeps a cache of its own.
-    async with remoor.Supervisor(agent, workers=1) as supervisor, supervisor.connect() as client:
-        session = await client.open("chat")
+    async with (
+        remoor.Supervisor(agent, workers=1, store="small_model.db") as supervisor,
+        supervisor.connect() as client,
+        await client.open("chat") as session,
+    ):
+        for earlier in await session.turns():
+            print("earlier:", earlier.input)
         for prompt in prompts:
             print(">", prompt)
             turn = await session.submit(prompt)

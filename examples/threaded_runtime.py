@@ -47,9 +47,11 @@ class Agent:
 
 
 def main():
-    with remoor.blocking.Supervisor(Agent, workers=1) as supervisor, supervisor.connect() as client:
-        session = client.open("jobs")
-
+    with (
+        remoor.blocking.Supervisor(Agent, workers=1, store="threaded_runtime.db") as supervisor,
+        supervisor.connect() as client,
+        client.open("jobs") as session,
+    ):
         watch = session.submit("watch")  # This one would never end.
         print(next(watch.outputs()))
         watch.cancel()
@@ -66,6 +68,7 @@ def main():
                 print(event.data["value"], "yes")
                 session.answer(event.data["id"], True)
         print("report:", report.result())
+        print([(turn.input, turn.status) for turn in session.turns(last=2)])
 
 
 if __name__ == "__main__":

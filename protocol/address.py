@@ -3,12 +3,13 @@
 import ipaddress
 import os
 import re
+import sys
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from remoor.protocol.errors import RemoorError
 
-MAX_PATH_BYTES = 107
+MAX_PATH_BYTES = 107 if sys.platform == "linux" else 103
 """What fits in a Unix socket's address."""
 
 _DEFAULT_PORTS = {"tcp": None, "http": 80, "ws": 80, "wss": 443}
@@ -26,7 +27,7 @@ class Address:
 
     @property
     def loopback(self) -> bool:
-        """Whether traffic stays on this machine. Of all names, only `localhost` is trusted to."""
+        """Whether traffic stays on this machine. No host name but `localhost` is assumed to."""
         if self.scheme == "ipc" or self.host == "localhost":
             return True
         try:
@@ -42,6 +43,7 @@ class Address:
 
 
 def parse(text: str) -> Address:
+    """Read an address such as `tcp://127.0.0.1:7400`, or raise `invalid` with the reason."""
     if not isinstance(text, str):
         raise RemoorError("invalid", f"an address is a string, not {type(text).__name__}")
     scheme, separator, rest = text.partition("://")
@@ -90,3 +92,22 @@ def _network(scheme: str, text: str) -> Address:
     if path and scheme == "tcp":
         raise ValueError("tcp takes no path")
     return Address(scheme, host, port, path)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether connecting to this name or address stays on this machine."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def parse_origin(text: object) -> str:
+    """Return a page's origin as browsers send it, or raise `invalid`."""
+    match = isinstance(text, str) and re.fullmatch(r"([a-z][\w+.-]*://[^/\s?#*@]+)/?", text.lower())
+    if not match:
+        raise RemoorError(
+            "invalid", f"an origin is like http://localhost:5173, with no path, not {text!r:.80}"
+        )
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", match[1])

@@ -5,7 +5,8 @@ import re
 from remoor.protocol.errors import RemoorError
 
 START = "start"
-_CURSOR = re.compile(r"([0-9a-f]{16})\.([0-9]{1,18})")
+PATTERN = r"([0-9a-f]{16})\.([0-9]{1,18})"
+_CURSOR = re.compile(PATTERN)
 
 
 def write(incarnation: str, seq: int) -> str:
@@ -13,6 +14,7 @@ def write(incarnation: str, seq: int) -> str:
 
 
 def read(cursor: object) -> tuple[str, int]:
+    """Return a cursor's incarnation and sequence number, or raise `invalid`."""
     if isinstance(cursor, str) and (match := _CURSOR.fullmatch(cursor)):
         return match[1], int(match[2])
     raise RemoorError(

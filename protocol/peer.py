@@ -1,4 +1,7 @@
-"""The messages between the nodes of a cluster. A client's own travel inside a `Tunnel`."""
+"""The messages between the nodes of a cluster.
+
+The messages of a client that is being forwarded travel inside a `Tunnel`.
+"""
 
 from remoor.protocol.client import Hello, Infos
 from remoor.protocol.link import Codec, Message
@@ -9,7 +12,7 @@ CLIENT_GONE = "client_gone"
 
 
 class Survey(Message):
-    """Asks how these sessions stand, for a listing. The reply is `Infos`."""
+    """Asks the node that holds these sessions to describe them. The reply is `Infos`."""
 
     id: int
     tenant: str

@@ -1,14 +1,28 @@
-"""A keeper runs one command and sees to it that nothing of the command's tree is left behind.
+"""A keeper is a small process that runs one command, and leaves none of its descendants behind.
 
-It is run by its path, as `python -I -S _keeper.py MODE NAME=VALUE... -- COMMAND...`, and imports
-little, because every worker and every spawned command waits for it to start. It is one file because
-a script run that way cannot import its neighbours. After an upgrade, the processes that are still
-running start the new file, so its path and its arguments must stay as they are.
+The command and its descendants are the keeper's tree. On Linux the keeper is a subreaper, so it
+inherits every orphan in the tree, even a daemon that has left its process group. It signals only
+its own children and their groups, so it cannot hit an unrelated process.
 
-MODE is `worker` (`WorkerKeeper`) or `spawn` (`run_front`, and a `SpawnKeeper` behind it).
+It is run by its path, as `python -I -S _keeper.py MODE NAME=VALUE... -- COMMAND...`. It imports
+little, because every worker and every spawned command waits for it to start, and it is one file
+because a script that is run this way cannot import its neighbours. After an upgrade, old processes
+that are still running start the new file, so its path and its arguments must not change.
 
-Orders come over the control socket, one a line: `kill`, `signal NUMBER`, `lease MONOTONIC_TIME`.
-A worker's keeper answers with lines too: `o` and a line of output, and at last `x` and the reason.
+MODE is `worker` (see `WorkerKeeper`) or `spawn` (see `run_proxy` and `SpawnKeeper`). The options:
+
+    control   The descriptor of the control socket.
+    share     A descriptor that is meant for the command alone. It may be repeated.
+    door      worker: the descriptor of a socket on which to listen for the next supervisor.
+    linger    worker: how many seconds to wait for the next supervisor.
+    leftover  worker: a file to remove at the end. It may be repeated.
+    program   spawn: the file to execute.
+    report    spawn: a descriptor that gets 0 once the command runs, or else the errno.
+    ctype     spawn: the command's LC_CTYPE.
+
+The control socket carries one command a line: `kill`, `signal NUMBER` or `lease MONOTONIC_TIME`. A
+worker's keeper writes lines back. Each line of output is prefixed with `o`, and the last line is
+`x` and the cause of the exit.
 """
 
 import os
@@ -19,8 +33,8 @@ import time
 from math import inf
 
 MAX_LINE_BYTES = 8 * 1024
-MAX_BACKLOG_BYTES = 256 * 1024
-FAREWELL_SECONDS = 5
+MAX_BUFFERED_BYTES = 256 * 1024
+LAST_WRITE_SECONDS = 5
 READ_BYTES = 64 * 1024
 
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -31,12 +45,13 @@ Options = dict[str, list[str]]
 
 
 def command_line(mode: str, argv: list[str], **options: list[object]) -> list[str]:
-    """How to run `argv` under a keeper."""
+    """Return the command that runs `argv` under a keeper."""
     pairs = [f"{name}={value}" for name, values in options.items() for value in values]
     return [sys.executable, "-I", "-S", __file__, mode, *pairs, "--", *argv]
 
 
 def describe(returncode: int) -> str:
+    """Put a return code, in the form that `subprocess` uses, into words."""
     if returncode >= 0:
         return f"exited with status {returncode}"
     names = {known.value: known.name for known in signal.Signals}
@@ -44,7 +59,7 @@ def describe(returncode: int) -> str:
 
 
 def prctl(option: int, value: int) -> bool:
-    """False where there is no such call. The tree is then just the command's process group."""
+    """Call Linux's prctl. Elsewhere return False: the tree is then only a process group."""
     try:
         import ctypes
 
@@ -75,6 +90,14 @@ def write(fd: int, data: bytes | bytearray) -> int:
         return 0
 
 
+def can_list_children() -> bool:
+    """There may be no /proc, or that of another PID namespace, whose numbers are not ours."""
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return False
+
+
 def children() -> list[int]:
     me = os.getpid()
     try:
@@ -92,16 +115,37 @@ def parent(pid: str) -> int | None:
         return None
 
 
+def set_identity(options: Options) -> None:
+    """Apply `umask`, `groups`, `group` and `user`. The new user might not be allowed the others."""
+    for umask in options.get("umask", ()):
+        os.umask(int(umask))
+    for groups in options.get("groups", ()):
+        os.setgroups([int(group) for group in groups.split(",") if group])
+    for group in options.get("group", ()):
+        os.setregid(int(group), int(group))
+    for user in options.get("user", ()):
+        os.get_exec_path()  # This imports what `execvp` needs, while we can still read it.
+        os.setreuid(int(user), int(user))
+
+
 class Tree:
-    """A command and all that descends from it. As subreaper, we inherit each of its orphans."""
+    """A command and all its descendants."""
 
     def __init__(self) -> None:
-        self.subreaper = prctl(PR_SET_CHILD_SUBREAPER, 1)
+        self.subreaper = can_list_children() and prctl(PR_SET_CHILD_SUBREAPER, 1)
         self.pid = 0
         self.returncode: int | None = None
 
-    def start(self, program: str, argv: list[str], *, own_group: bool, output: int = 0) -> int:
-        """Returns 0, or the errno that kept the command from running."""
+    def start(
+        self,
+        program: str,
+        argv: list[str],
+        *,
+        own_group: bool,
+        output: int = 0,
+        identity: Options | None = None,
+    ) -> int:
+        """Start the command. Return 0, or the errno that kept it from running."""
         failure, failure_in = os.pipe()
         keeper = os.getpid()
         self.pid = os.fork()
@@ -114,6 +158,7 @@ class Tree:
                     os.dup2(output, 2)
                 for number in (*STOPPING, signal.SIGPIPE, signal.SIGXFSZ):
                     signal.signal(number, signal.SIG_DFL)
+                set_identity(identity or {})  # A change of user would undo the next line.
                 prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
                 if os.getppid() == keeper:
                     os.execvp(program, argv)
@@ -127,7 +172,7 @@ class Tree:
         return errno
 
     def reap(self) -> bool:
-        """Collect the dead, and say whether anything is left."""
+        """Collect the children that have exited, and return whether anything is left."""
         try:
             while (dead := os.waitpid(-1, os.WNOHANG))[0]:
                 if dead[0] == self.pid and self.returncode is None:
@@ -137,7 +182,10 @@ class Tree:
         return True
 
     def kill(self) -> None:
-        """Kill generation by generation: a child's pid cannot be reused until we reap it."""
+        """Kill our children, then the orphans that we inherit from them, until none is left.
+
+        Only children are safe to signal, because a child's pid cannot be reused until we reap it.
+        """
         pause = 0.0005
         while self.reap():
             if not self.subreaper:
@@ -148,22 +196,22 @@ class Tree:
             for pid in pids:
                 send_signal(-pid, signal.SIGKILL)
             if pids and not sum(send_signal(pid, signal.SIGKILL) for pid in pids):
-                return  # What remains has become another user's, as under sudo.
+                return  # The remaining processes belong to another user, as under sudo.
             time.sleep(pause)
             pause = min(pause * 1.2, 0.1)
 
 
 class Keeper:
-    """What both modes share: wait for signals, orders and deadlines."""
+    """What both modes share: waiting for signals, commands and deadlines."""
 
     def __init__(self) -> None:
         self.tree = Tree()
-        self.verdict: str | None = None  # Why the tree must die, once it must.
+        self.kill_reason: str | None = None  # Setting this ends the keeper's main loop.
         self.lease = inf
-        self.partial_orders: dict[int, bytes] = {}
-        self.alarm, alarm_in = os.pipe()
-        os.set_blocking(alarm_in, False)
-        signal.set_wakeup_fd(alarm_in, warn_on_full_buffer=False)
+        self.partial_commands: dict[int, bytes] = {}
+        self.wakeup, wakeup_in = os.pipe()
+        os.set_blocking(wakeup_in, False)
+        signal.set_wakeup_fd(wakeup_in, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *FORWARDED):
             signal.signal(number, lambda *_: None)
         for number in STOPPING:
@@ -171,59 +219,65 @@ class Keeper:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     def on_stop_signal(self, number: int, _frame: object) -> None:
-        self.verdict = f"killed because its keeper got {signal.Signals(number).name}"
+        self.kill_reason = f"killed because its keeper got {signal.Signals(number).name}"
 
     def wait(self, readers: list[int | None], writer: int | None, until: float) -> set[int]:
-        """The readers that are ready. Not `select`: our descriptors may be numbered past 1023."""
+        """Wait for an event or for the time `until`, and return the readers that are ready.
+
+        This uses `poll`, because `select` cannot handle descriptors above 1023.
+        """
         poll = select.poll()
-        for fd in (self.alarm, *readers):
+        for fd in (self.wakeup, *readers):
             if fd is not None:
                 poll.register(fd, select.POLLIN | (select.POLLOUT if fd == writer else 0))
         seconds = min(max(until - time.monotonic(), 0), 3600 if self.tree.subreaper else 1)
         ready = {fd for fd, events in poll.poll(seconds * 1000) if events != select.POLLOUT}
-        if self.alarm in ready:
-            read(self.alarm)
+        if self.wakeup in ready:
+            read(self.wakeup)
         return ready
 
-    def obey(self, fd: int) -> bool:
-        """Carry out the orders waiting on `fd`. False once it has closed."""
+    def read_commands(self, fd: int) -> bool:
+        """Carry out the commands that are waiting on `fd`. Return False if it has closed."""
         data = read(fd)
-        *orders, rest = (self.partial_orders.pop(fd, b"") + data).split(b"\n")
-        for order in orders:
-            match order.split():
+        *commands, rest = (self.partial_commands.pop(fd, b"") + data).split(b"\n")
+        for command in commands:
+            match command.split():
                 case [b"kill"]:
-                    self.verdict = describe(-signal.SIGKILL)
+                    self.kill_reason = describe(-signal.SIGKILL)
                 case [b"signal", number] if self.tree.returncode is None:
                     send_signal(self.tree.pid, int(number))
                 case [b"lease", deadline]:
                     self.lease = float(deadline)
         if data:
-            self.partial_orders[fd] = rest
+            self.partial_commands[fd] = rest
         return bool(data)
 
 
-class Backlog:
-    """Lines on their way to the supervisor. What does not fit is counted and dropped."""
+class OutputBuffer:
+    """Lines on their way to the supervisor.
+
+    Lines that do not fit are counted and dropped, so that a worker never blocks on printing.
+    """
 
     def __init__(self) -> None:
         self.data = bytearray()
         self.partial = b""
         self.dropped = 0
-        self.mid_line = False
+        self.mid_line = False  # Whether only a part of the first line has been sent.
 
     def add(self, output: bytes) -> None:
         *lines, self.partial = (self.partial + output).split(b"\n")
         while len(self.partial) > MAX_LINE_BYTES:
             lines.append(self.partial[:MAX_LINE_BYTES])
             self.partial = self.partial[MAX_LINE_BYTES:]
-        if self.dropped or len(self.data) > MAX_BACKLOG_BYTES:
+        if self.dropped or len(self.data) > MAX_BUFFERED_BYTES:
             self.dropped += len(lines)
             return
         for line in lines:
             for start in range(0, len(line) or 1, MAX_LINE_BYTES):
                 self.data += b"o%s\n" % line[start : start + MAX_LINE_BYTES]
 
-    def admit_drops(self) -> None:
+    def report_drops(self) -> None:
         if self.dropped:
             self.data += b"o[%d lines of output dropped]\n" % self.dropped
             self.dropped = 0
@@ -232,46 +286,52 @@ class Backlog:
         if sent := write(fd, self.data):
             self.mid_line = self.data[sent - 1] != ord("\n")
             del self.data[:sent]
-        if len(self.data) < MAX_BACKLOG_BYTES // 2:
-            self.admit_drops()
+        if len(self.data) < MAX_BUFFERED_BYTES // 2:
+            self.report_drops()
         return sent
 
-    def skip_torn_line(self) -> None:
+    def skip_partly_sent_line(self) -> None:
+        """Drop the rest of a line whose start went to the previous supervisor."""
         if self.mid_line:
             del self.data[: self.data.index(b"\n") + 1]
             self.mid_line = False
 
 
 class WorkerKeeper(Keeper):
-    """The tree lives as long as the command does, and a supervisor is there or may yet come."""
+    """Runs a worker, and passes its output to the supervisor.
+
+    It kills the tree when the worker exits, when it is told to, when the lease runs out, or when
+    the supervisor has gone and no successor has connected in time.
+    """
 
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.options = options
         self.control: int | None = None
-        self.backlog = Backlog()
+        self.output_buffer = OutputBuffer()
         self.abandoned_at = inf
-        self.door = int(options["door"][0]) if "door" in options else None
-        self.linger = float(options["linger"][0]) if "door" in options else 0
+        self.listener = int(options["door"][0]) if "door" in options else None
+        self.successor_timeout = float(options["linger"][0]) if "door" in options else 0
         self.connect(int(options["control"][0]))
-        if self.door is not None:
-            os.set_inheritable(self.door, False)
+        if self.listener is not None:
+            os.set_inheritable(self.listener, False)
 
     def connect(self, control: int | None) -> None:
+        """Switch to a new supervisor's control socket or, given None, start waiting for one."""
         if self.control is not None:
-            self.partial_orders.clear()
+            self.partial_commands.clear()
             os.close(self.control)
         self.control = control
         self.abandoned_at = time.monotonic() if control is None else inf
-        self.backlog.skip_torn_line()
+        self.output_buffer.skip_partly_sent_line()
         if control is not None:
             os.set_inheritable(control, False)
             os.set_blocking(control, False)
 
-    def admit(self, door: int) -> None:
+    def accept_successor(self, fd: int) -> None:
         import socket
 
-        with socket.socket(fileno=os.dup(door)) as listener:
+        with socket.socket(fileno=os.dup(fd)) as listener:
             listener.setblocking(False)
             try:
                 successor = listener.accept()[0]
@@ -283,9 +343,10 @@ class WorkerKeeper(Keeper):
         output, output_in = os.pipe()
         os.set_blocking(output, False)
         try:
-            # In our process group, the supervisor can still find most of the tree if we are killed.
+            # The command stays in our process group. If we are killed, the supervisor can then
+            # still kill most of the tree, by signalling that group.
             if errno := self.tree.start(argv[0], argv, own_group=False, output=output_in):
-                self.verdict = f"could not run {argv[0]!r}: {os.strerror(errno)}"
+                self.kill_reason = f"could not run {argv[0]!r}: {os.strerror(errno)}"
             for fd in self.options.get("share", ()):
                 os.close(int(fd))
             self.watch(output)
@@ -293,98 +354,107 @@ class WorkerKeeper(Keeper):
             self.tree.kill()
             for path in self.options.get("leftover", ()):
                 remove(path)
-        self.say_farewell(output)
+        self.report_exit(output)
         return self.tree.returncode
 
     def watch(self, output: int) -> None:
-        while self.verdict is None and self.tree.reap() and self.tree.returncode is None:
-            give_up = self.abandoned_at + self.linger
-            writer = self.control if self.backlog.data else None
-            ready = self.wait([output, self.control, self.door], writer, min(self.lease, give_up))
+        while self.kill_reason is None and self.tree.reap() and self.tree.returncode is None:
+            give_up = self.abandoned_at + self.successor_timeout
+            writer = self.control if self.output_buffer.data else None
+            ready = self.wait(
+                [output, self.control, self.listener], writer, min(self.lease, give_up)
+            )
             if output in ready:
-                self.backlog.add(read(output))
-            if self.control in ready and not self.obey(self.control):
+                self.output_buffer.add(read(output))
+            if self.control in ready and not self.read_commands(self.control):
                 self.connect(None)
-            if self.door in ready:
-                self.admit(self.door)
+            if self.listener in ready:
+                self.accept_successor(self.listener)
             elif time.monotonic() >= give_up:
-                self.verdict = "killed because its supervisor has gone"
+                self.kill_reason = "killed because its supervisor has gone"
             if time.monotonic() >= self.lease:
-                self.verdict = "killed because its lease ran out"
-            if self.control is not None and self.backlog.data:
-                self.backlog.send(self.control)
+                self.kill_reason = "killed because its lease ran out"
+            if self.control is not None and self.output_buffer.data:
+                self.output_buffer.send(self.control)
 
-    def say_farewell(self, output: int) -> None:
+    def report_exit(self, output: int) -> None:
+        """Send the remaining output, and then the cause of the exit."""
         if self.control is None:
             return
-        self.backlog.add(read(output))
-        if self.backlog.partial:
-            self.backlog.add(b"\n")
-        self.backlog.admit_drops()
-        reason = self.verdict or describe(self.tree.returncode or 0)
-        self.backlog.data += b"x%s\n" % reason.encode(errors="replace")
+        self.output_buffer.add(read(output))
+        if self.output_buffer.partial:
+            self.output_buffer.add(b"\n")
+        self.output_buffer.report_drops()
+        reason = self.kill_reason or describe(self.tree.returncode or 0)
+        self.output_buffer.data += b"x%s\n" % reason.encode(errors="replace")
         poll = select.poll()
         poll.register(self.control, select.POLLOUT)
-        while self.backlog.data and poll.poll(FAREWELL_SECONDS * 1000):
-            if not self.backlog.send(self.control):
+        while self.output_buffer.data and poll.poll(LAST_WRITE_SECONDS * 1000):
+            if not self.output_buffer.send(self.control):
                 break
 
 
 class SpawnKeeper(Keeper):
-    """The tree outlives the command, until it is empty or the control socket closes."""
+    """Runs a command for `session.spawn`, and stays for as long as its background jobs do.
 
-    def run(self, argv: list[str], options: Options, front: int) -> None:
+    It kills the tree when it is told to, or when the control socket closes.
+    """
+
+    def run(self, argv: list[str], options: Options, proxy: int) -> None:
         control, report = int(options["control"][0]), int(options["report"][0])
         try:
-            errno = self.tree.start(options["program"][0], argv, own_group=True)
-            let_go(options)
+            errno = self.tree.start(options["program"][0], argv, own_group=True, identity=options)
+            release_streams(options)
             write(report, b"%d" % errno)
             os.close(report)
-            sources: list[int | None] = [control, front]
-            while self.verdict is None and self.tree.reap():
-                if self.tree.returncode is not None and front in sources:
-                    write(front, b"%d staying" % self.tree.returncode)
-                    sources.remove(front)
-                ready = self.wait(sources, None, inf) - {self.alarm}
-                if not all(self.obey(fd) for fd in ready):
+            sources: list[int | None] = [control, proxy]
+            while self.kill_reason is None and self.tree.reap():
+                if self.tree.returncode is not None and proxy in sources:
+                    write(proxy, b"%d staying" % self.tree.returncode)
+                    sources.remove(proxy)
+                ready = self.wait(sources, None, inf) - {self.wakeup}
+                if not all(self.read_commands(fd) for fd in ready):
                     break
         finally:
             self.tree.kill()
-        if front in sources and self.tree.returncode is not None:
-            write(front, b"%d" % self.tree.returncode)
+        if proxy in sources and self.tree.returncode is not None:
+            write(proxy, b"%d" % self.tree.returncode)
 
 
-def run_front(argv: list[str], options: Options) -> int | None:
-    """Stand in for the command before its caller: pass signals on, and end as the command does.
+def run_proxy(argv: list[str], options: Options) -> int | None:
+    """Stand in for the command towards its caller: pass signals on, and exit as it does.
 
-    The keeper is forked behind us because it may have to stay for the command's background jobs.
+    The caller waits for this process. The keeper is a forked child, because it may have to stay for
+    the command's background jobs after the caller has seen the exit.
     """
     from _socket import socketpair
 
     ours = [int(fd) for fd in options["control"] + options["report"]]
     kept = {0, 1, 2, *ours, *map(int, options.get("share", ()))}
-    for fd in set(map(int, os.listdir("/dev/fd"))) - kept:  # uvloop closes none for us.
+    # uvloop's subprocesses inherit descriptors that `subprocess` would have closed.
+    for fd in set(map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ())) - kept:
         os.closerange(fd, fd + 1)
     for fd in ours:
         os.set_inheritable(fd, False)
-    os.environ.pop("LC_CTYPE", None)  # Python sets it for itself in the C locale.
+    # In the C locale Python sets this variable for itself, and the command must not inherit that.
+    os.environ.pop("LC_CTYPE", None)
     if "ctype" in options:
         os.environ["LC_CTYPE"] = options["ctype"][0]
     if os.getpgrp() != os.getpid():
         os.setsid()
 
-    tree = Tree()  # Should the keeper be killed, its orphans become ours.
-    to_keeper, to_front = (end.detach() for end in socketpair())
+    tree = Tree()  # If the keeper is killed, we inherit its children and kill them below.
+    to_keeper, to_proxy = (end.detach() for end in socketpair())
     for number in FORWARDED:
         signal.signal(number, lambda number, _: write(to_keeper, b"signal %d\n" % number))
     if (keeper := os.fork()) == 0:
         os.close(to_keeper)
         os.setsid()
-        SpawnKeeper().run(argv, options, to_front)
+        SpawnKeeper().run(argv, options, to_proxy)
         return 0
-    os.close(to_front)
+    os.close(to_proxy)
     os.close(ours[1])
-    let_go(options)
+    release_streams(options)
     returncode, _, staying = read(to_keeper).partition(b" ")
     if not staying:
         os.waitpid(keeper, 0)
@@ -392,8 +462,8 @@ def run_front(argv: list[str], options: Options) -> int | None:
     return int(returncode) if returncode else None
 
 
-def let_go(options: Options) -> None:
-    """Leave the command's streams to the command, so that both ends see when they close."""
+def release_streams(options: Options) -> None:
+    """Close our copies of the command's streams, or neither end would see the other close."""
     null = os.open(os.devnull, os.O_RDWR)
     for fd in (0, 1, 2, *map(int, options.get("share", ()))):
         os.dup2(null, fd)
@@ -408,6 +478,7 @@ def remove(path: str) -> None:
 
 
 def exit_as(returncode: int | None) -> None:
+    """Exit with the command's status, or die of the same signal without a core dump."""
     number = signal.SIGKILL if returncode is None else -returncode
     if number > 0:
         import resource
@@ -425,7 +496,7 @@ def main(mode: str, *arguments: str) -> None:
     options: Options = {}
     for name, _, value in (pair.partition("=") for pair in arguments[:split]):
         options.setdefault(name, []).append(value)
-    exit_as(WorkerKeeper(options).run(argv) if mode == "worker" else run_front(argv, options))
+    exit_as(WorkerKeeper(options).run(argv) if mode == "worker" else run_proxy(argv, options))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from remoor.actors.effects import Note
+from remoor.actors.effects import AgentLost, Metric, SessionReaped, TurnEnded, TurnStarted
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Stats:
     queue_seconds: float = 0
     agent_restarts: int = 0
     worker_restarts: int = 0
+    notifications_dropped: int = 0
 
     sessions: Counter[str] = field(default_factory=Counter)
     connections: int = 0
@@ -23,14 +24,14 @@ class Stats:
     mailbox_depth: int = 0
     loop_delay: float = 0
 
-    def count(self, note: Note) -> None:
-        match note.event:
-            case "turn started":
+    def count(self, metric: Metric) -> None:
+        match metric:
+            case TurnStarted(queued_seconds=seconds):
                 self.turns_started += 1
-                self.queue_seconds += note.fields["waited"]
-            case "turn ended":
-                self.turns[note.fields["status"]] += 1
-            case "session reaped":
-                self.reaps[note.fields["reason"]] += 1
-            case "agent lost":
+                self.queue_seconds += seconds
+            case TurnEnded(status=status):
+                self.turns[status] += 1
+            case SessionReaped(reason=reason):
+                self.reaps[reason] += 1
+            case AgentLost():
                 self.agent_restarts += 1

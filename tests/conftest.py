@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import tempfile
 from pathlib import Path
@@ -11,6 +12,30 @@ import pytest
 pytest.register_assert_rewrite("tests.support.checks")
 
 from tests.support.agents import Gate, Journal  # noqa: E402
+
+collect_ignore = ["compatibility"]
+"""Those tests install the released commit. `python -m tests.compatibility` runs them."""
+
+LONG = re.compile(
+    r"""
+      tests/(cluster|bench|chaos|deployment)/
+    | tests/cli/test_(serve|commands|reload)
+    | tests/acp/test_commands
+    | tests/web/(chromium/|test_large)
+    | tests/contract/.*a_thousand_times\[0-ipc
+    | tests/simulation/.*in_another_process
+    | tests/durable/test_surfaces
+    | tests/(mutants|planted)/.*(a_slice_is_caught|the_command_tells)
+    | tests/(durability|durable|schedules)/.*\[.*postgres
+    """,
+    re.VERBOSE,
+)
+"""These tests start many processes, a browser or a database, or repeat a race many times."""
+
+
+def pytest_itemcollected(item):
+    if LONG.match(item.nodeid):
+        item.add_marker(pytest.mark.long)
 
 
 def pytest_addoption(parser):

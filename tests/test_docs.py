@@ -18,8 +18,8 @@ from remoor.protocol.errors import CODES
 from tests.support.processes import environment
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-REFERENCE = (ROOT / "docs/api.md").read_text()
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+REFERENCE = (ROOT / "docs/reference/api.md").read_text()
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 CLASSES = [name for name in remoor.__all__ if inspect.isclass(getattr(remoor, name))]
@@ -31,13 +31,13 @@ def examples():
         for block in FENCE.finditer(text):
             if block[2] == "python":
                 line = text.count("\n", 0, block.start()) + 1
-                yield pytest.param(textwrap.dedent(block[3]), id=f"{page.name}:{line}")
+                yield pytest.param(textwrap.dedent(block[3]), id=f"{page.relative_to(ROOT)}:{line}")
 
 
 def section(heading):
     """The reference's text under a heading, up to the next one."""
     found = re.search(rf"^#+ {heading}\n(.*?)(?=^#+ |\Z)", REFERENCE, re.MULTILINE | re.DOTALL)
-    assert found, f"docs/api.md has no section for {heading}"
+    assert found, f"docs/reference/api.md has no section for {heading}"
     return found[1]
 
 
@@ -97,7 +97,9 @@ def test_the_tutorials_client_reaches_the_tutorials_agent(socket_folder):
     exec(blocks["python"], helper := {})
     default_socket = f"ipc://{socket_folder}/home/remoor.sock"
     with remoor.blocking.Supervisor(helper["Helper"], listen=default_socket):
-        assert run_example(blocks["py"], socket_folder) == "Noted. That makes 1.\n"
+        assert (
+            run_example(blocks["py"], socket_folder) == "Noted. That makes 1.\n1 water the plants\n"
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -109,9 +111,37 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def test_no_page_has_the_marks_of_a_merge_conflict():
+    marked = [page for page in PAGES if re.search(r"^(<{7}|>{7}) ", page.read_text(), re.MULTILINE)]
+    assert not marked
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ("actors", "bench", "examples", "protocol", "remoor", "supervisor")
+    sources = [source for folder in folders for source in (ROOT / folder).rglob("*.py")]
+    named = {path for s in sources for path in re.findall(r"\bdocs/[\w/-]+\.md", s.read_text())}
+    assert named
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`((?:actors|protocol|remoor|supervisor|tests)/[\w/.]*)`", page)
+    assert len(paths) > 20
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    pages = [str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if page not in readme] == []
+
+
+def test_the_readme_and_the_guides_stay_short():
+    """Look-up material belongs in docs/reference, which is not counted. Nor is the protocol."""
+    look_up = {ROOT / "docs/protocol.md", *ROOT.glob("docs/reference/*.md")}
+    words = {page: len(page.read_text().split()) for page in PAGES if page not in look_up}
+    assert sum(words.values()) < 16_000, words
 
 
 def test_the_lifecycle_diagrams_are_those_of_the_code():
@@ -164,7 +194,7 @@ def test_the_reference_gives_the_real_signature(name):
 
 def test_the_policy_table_gives_every_default():
     def written(field):
-        if field.metadata["unit"] != "bytes":
+        if field.metadata["unit"] != "bytes" or field.default is None:
             return str(field.default)
         mebibytes = field.default // 2**20
         return f"{mebibytes} MiB" if mebibytes % 1024 else f"{mebibytes // 1024} GiB"

@@ -101,7 +101,7 @@ async def test_a_crashed_agent_interrupts_its_turn_and_is_replaced(workers):
 async def test_leaving_with_a_turn_that_never_ends_does_not_hang():
     async with Supervisor(agent) as supervisor, supervisor.connect() as client:
         await anext((await (await client.open("a")).submit("hang")).outputs())
-    assert supervisor._tenure.stats.turns == {"interrupted": 1}
+    assert supervisor._server.stats.turns == {"interrupted": 1}
 
 
 def test_the_fixture_runs_the_example_in_the_docs(tmp_path):

@@ -1,102 +1,141 @@
-"""What happens at each kind of deadline, in code and in words."""
+"""What happens at each kind of deadline, in code and in the words that `remoor why` shows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from remoor.actors.effects import store_failed
-from remoor.actors.messages import Due, Lost, MayLeave
-from remoor.actors.session import agent, arrival, departure, family, questions, turns
-from remoor.actors.session.deadline import deadline
-from remoor.actors.session.state import Reader, Session
+from remoor.actors.messages import Due, Wake
+from remoor.actors.session.rules import (
+    closing,
+    draining,
+    durable,
+    opening,
+    scheduling,
+    signals,
+    turns,
+)
+from remoor.actors.session.session import Session
+from remoor.actors.session.step import Step
 from remoor.protocol.errors import RemoorError
+from remoor.protocol.worker import CancelReason
+
+Action = Callable[[Session, Step, Any], object]
+"""Its last argument is the question, hold, child or reader that the deadline is about."""
 
 
 class Expiry(NamedTuple):
-    act: Callable[[Session, Any], object]
     words: str
+    act: Action
 
 
-def due(s: Session, m: Due) -> None:
-    """A `Due` may be early or stale, so the state is asked again."""
-    when, cause, subject = deadline(s, s.world.policy)
-    if when <= s.now:
-        EXPIRIES[cause].act(s, subject)
+def due(session: Session, step: Step, message: Due | Wake) -> None:
+    """The reaper's message may be early or stale, so the state is asked what is really due."""
+    when, cause, subject = session.deadline()
+    if when <= step.now:
+        EXPIRIES[cause].act(session, step, subject)
 
 
-def _errand(s: Session, _: None) -> None:
-    if s.phase == "loading":
-        departure.crash(s)  # If relatives wait for it, the load is then tried again.
+def _opening(session: Session, step: Step, _: None) -> None:
+    if session.lifecycle.phase == "loading":
+        opening.load_timed_out(session, step)
     else:
-        arrival.give_up(s, RemoorError("unavailable", "the session could not be opened in time"))
+        why = RemoorError("unavailable", "the session could not be opened in time")
+        opening.fail(session, step, why)
 
 
-def _query(s: Session, _: None) -> None:
-    s.asking = None
-    s.refuse_waiting(store_failed("it does not answer"))
+def _query(session: Session, step: Step, _: None) -> None:
+    session.deferred.forget_query()
+    session.deferred.refuse_calls(step, store_failed("it does not answer"))
 
 
-def _start_timeout(s: Session, _: None) -> None:
-    agent.failed_to_start(s, "it ran past start_timeout")
-    agent.stop(s, "reload")
-
-
-def _killed(s: Session, _: None) -> None:
-    assert s.agent is not None
-    agent.lost(s, Lost(s.agent.id, "the agent was killed", "suspect"))
-
-
-def _time_out(why: str) -> Callable[[Session, None], None]:
-    return lambda s, _: turns.stop(s, "timed_out", why)
-
-
-def _agent_hold(s: Session, number: int) -> None:
-    s.note("hold dropped", reason="max_turn")
-    del s.agent_holds[number]
-    s.dirty = True
-
-
-def _client_hold(s: Session, name: tuple[str, int, int]) -> None:
-    s.note("hold dropped", reason="max_turn")
-    del s.client_holds[name]
-
-
-def _child(s: Session, key: str) -> None:
-    s.children[key].since = None
-    s.dirty = True
-
-
-def _reader(s: Session, reader: Reader) -> None:
-    reader.paces = False
+def _stop_turn(reason: CancelReason, error: str) -> Action:
+    return lambda session, step, _: turns.stop(session, step, reason, error)
 
 
 EXPIRIES: dict[str, Expiry] = {
-    "errand": Expiry(_errand, "the request that waits for it is refused"),
-    "query": Expiry(_query, "it stops waiting for the store"),
-    "start_timeout": Expiry(_start_timeout, "the agent fails unless it has started"),
-    "kill_after": Expiry(lambda s, _: agent.kill(s), "the agent is killed unless it has stopped"),
-    "killed": Expiry(_killed, "the killed agent counts as dead"),
-    "max_turn": Expiry(_time_out("it ran past max_turn"), "the turn times out (max_turn)"),
-    "timeout": Expiry(_time_out("it ran past its timeout"), "the turn times out (its timeout)"),
+    "opening": Expiry("the request that waits for it is refused", _opening),
+    "query": Expiry("it stops waiting for the store", _query),
+    "start_timeout": Expiry(
+        "the agent fails unless it has started",
+        lambda session, step, _: signals.start_timed_out(session, step),
+    ),
+    "kill_after": Expiry(
+        "the agent is killed unless it has stopped",
+        lambda session, step, _: session.agent.kill(step),
+    ),
+    "killed": Expiry(
+        "the killed agent counts as dead",
+        lambda session, step, _: signals.kill_timed_out(session, step),
+    ),
+    "max_turn": Expiry(
+        "the turn times out (max_turn)", _stop_turn("timeout", "it ran past max_turn")
+    ),
+    "timeout": Expiry(
+        "the turn times out (its timeout)", _stop_turn("timeout", "it ran past its timeout")
+    ),
     "stall": Expiry(
-        _time_out("it gave no output or heartbeat within stall"),
         "the turn times out unless it shows life (stall)",
+        _stop_turn("timeout", "it gave no output or heartbeat within stall"),
     ),
     "drain": Expiry(
-        lambda s, _: turns.stop(s, "interrupted", "the supervisor shut down"),
         "the turn is interrupted, as the supervisor is shutting down",
+        lambda session, step, _: draining.time_is_up(session, step),
     ),
-    "question": Expiry(lambda s, id: questions.settle(s, id, "timed_out"), "a question times out"),
-    "agent hold": Expiry(_agent_hold, "a hold is dropped (max_turn)"),
-    "client hold": Expiry(_client_hold, "a hold is dropped (max_turn)"),
-    "child": Expiry(_child, "a child's work stops counting (max_turn)"),
-    "reader": Expiry(_reader, "a stalled reader stops slowing the agent"),
-    "children": Expiry(lambda s, _: s.children.clear(), "it closes without its children"),
-    "parent": Expiry(
-        lambda s, _: family.let_go(s, MayLeave(s.id)), "it closes without a word from its parent"
+    "idle in drain": Expiry(
+        "it hibernates, as the supervisor is shutting down",
+        lambda session, step, _: None,  # `draining.advance` follows every message.
+    ),
+    "question": Expiry(
+        "a question times out",
+        lambda session, step, id: session.questions.settle(step, id, "timed_out"),
+    ),
+    "sleep": Expiry(
+        "a sleep ends",
+        lambda session, step, id: session.sleeps.end(step, id, session.turns.agent),
+    ),
+    "suspend_after": Expiry(
+        "the turn is suspended (suspend_after)",
+        lambda session, step, _: durable.ask_to_suspend(session, step),
+    ),
+    "attempt": Expiry(
+        "the turn's next attempt is due", lambda session, step, _: session.attempts.make_due(step)
+    ),
+    "records": Expiry(
+        "it asks the store again for the turn's records",
+        lambda session, step, _: durable.stop_reading(session, step),
+    ),
+    "schedule": Expiry("a schedule fires", scheduling.fire),
+    "schedule again": Expiry("a firing that was refused is tried again", scheduling.fire),
+    "wake again": Expiry(
+        "it asks again for room to wake",
+        lambda session, step, _: session.lifecycle.may_wake_again(),
+    ),
+    "agent hold": Expiry(
+        "a hold is dropped (max_turn)", lambda session, step, key: session.holds.expire(step, key)
+    ),
+    "client hold": Expiry(
+        "a hold is dropped (max_turn)", lambda session, step, key: session.holds.expire(step, key)
+    ),
+    "child": Expiry(
+        "a child's work stops counting (max_turn)",
+        lambda session, step, key: session.family.set_working(step, key, False),
+    ),
+    "reader": Expiry(
+        "a stalled reader stops slowing the agent",
+        lambda session, step, reader: session.readers.stop_pacing(reader),
+    ),
+    "children": Expiry(
+        "it closes without its children",
+        lambda session, step, _: session.family.give_up_on_children(),
     ),
     "owners": Expiry(
-        lambda s, _: departure.close(s, "disconnected"), "it closes unless an owner returns (grace)"
+        "it closes unless an owner returns (grace)",
+        lambda session, step, _: closing.close(session, step, "disconnected"),
     ),
-    "ttl": Expiry(lambda s, _: departure.reap(s, "ttl"), "it is reaped (ttl)"),
-    "grace": Expiry(lambda s, _: departure.reap(s, "grace"), "it is reaped (grace)"),
+    "ttl": Expiry(
+        "it is reaped (ttl)", lambda session, step, _: closing.reap(session, step, "ttl")
+    ),
+    "grace": Expiry(
+        "it is reaped (grace)", lambda session, step, _: closing.reap(session, step, "grace")
+    ),
 }

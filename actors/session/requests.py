@@ -1,157 +1,164 @@
-"""The one gate that every client request passes: in order, fenced, authorised, and acting once."""
+"""The gate that every client request passes before its handler runs.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+The gate keeps a client's requests in order, checks the binding and the role, loads the outcome by
+which a retry is recognised, and wakes the session if the request brings work. It knows what a
+request needs from the request's `traits`.
+"""
 
+from remoor.actors import permissions
 from remoor.actors.effects import no_session, store_failed
-from remoor.actors.messages import From, NameMoved, PassedOn
-from remoor.actors.session import (
-    arrival,
-    bindings,
-    departure,
-    describe,
-    facts,
-    family,
-    memos,
-    names,
-    questions,
-    readers,
-    turns,
-    work,
-)
-from remoor.actors.session.state import Binding, Session, call_of
+from remoor.actors.messages import Call, ForwardedAnswer, NameMoved
+from remoor.actors.session import describe
+from remoor.actors.session.handlers import HANDLERS
+from remoor.actors.session.parts.attachments import Binding
+from remoor.actors.session.rules import answering, naming, opening
+from remoor.actors.session.session import Session
+from remoor.actors.session.step import Step
+from remoor.actors.storage import LoadOutcome
 from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError
 
-MAX_WAITING = 4096
 
-
-class Rule(NamedTuple):
-    handle: Callable[[Session, Binding, From, Any], None]
-    writes: bool = False
-    """Refused to viewers, while the session closes, and while the store is failing."""
-    wakes: bool = False
-
-
-RULES: dict[type[c.Request], Rule] = {
-    c.Submit: Rule(turns.submit, writes=True, wakes=True),
-    c.Reconfigure: Rule(work.reconfigure, writes=True, wakes=True),
-    c.Hold: Rule(family.client_hold, writes=True, wakes=True),
-    c.Cancel: Rule(turns.cancel, writes=True),
-    c.Answer: Rule(questions.answer, writes=True),
-    c.Report: Rule(facts.report, writes=True),
-    c.Close: Rule(departure.requested, writes=True),
-    c.Await: Rule(turns.outcome),
-    c.Read: Rule(readers.read),
-    c.Credit: Rule(readers.credit),
-    c.Unread: Rule(readers.unread),
-    c.Detach: Rule(bindings.detach),
-}
-
-
-def receive(s: Session, asker: From) -> None:
+def receive(session: Session, step: Step, call: Call) -> None:
+    """Handle a request, refuse it, or defer it."""
+    request = call.request
     try:
-        if not _handle(s, asker):
-            if len(s.waiting) >= MAX_WAITING:
-                raise RemoorError("capacity", f"too many requests wait for {s.key!r}; try later")
-            s.waiting.append(asker)
+        if isinstance(request, c.HandleRequest):
+            handled = _through_handle(session, step, call, request)
+        else:
+            handled = _by_key(session, step, call)
+        if not handled:
+            session.deferred.add_call(step, call)
     except RemoorError as refusal:
-        s.refuse(asker, refusal)
+        step.refuse(call, refusal)
 
 
-def passed_on(s: Session, m: PassedOn) -> None:
-    """An ancestor has checked the binding."""
-    answer = m.asker.request
-    assert isinstance(answer, c.Answer)
-    if s.asking or not _recalled(s, m.asker):
-        s.waiting.append(m)
+def forwarded_answer(session: Session, step: Step, message: ForwardedAnswer) -> None:
+    """The ancestor that the client is attached to has checked the binding."""
+    call = message.call
+    assert isinstance(call.request, c.Answer)
+    if session.deferred.query or not _load_outcome(session, step, call):
+        session.deferred.add(message)
         return
     try:
-        questions.answer(s, None, m.asker, answer)
+        answering.answer(session, step, call.peer, call.request)
     except RemoorError as refusal:
-        s.refuse(m.asker, refusal)
+        step.refuse(call, refusal)
 
 
-def _handle(s: Session, asker: From) -> bool:
-    """Act on a request, or raise its refusal, or return False: it must wait."""
-    m = asker.request
-    if not s.exists and s.phase != "absent":
-        return False
-    if isinstance(m, c.HandleRequest):
-        return _through_handle(s, asker, m)
-    if isinstance(m, c.Open):
-        # While it closes, a newcomer waits for the key: nobody joins a half-closed session.
-        if s.asking or (s.phase == "closing" and not m.resume) or not _recalled(s, asker):
-            return False
-        if m.takeover or (m.on_disconnect and s.exists):
-            _check_store(s)
-        arrival.open(s, asker, m)
-    elif isinstance(m, c.Unname):
-        names.moved(s, NameMoved(m.name, m.stamp, m.code))
-        s.done(asker)
-    elif not s.exists or (isinstance(m, c.Bind) and s.phase == "closing"):
-        raise no_session(s.key)
-    elif isinstance(m, c.Inspect):
-        describe.inspect(s, asker, m)
-    elif s.asking or s.phase == "waking":
-        return False
-    else:
-        assert isinstance(m, c.Bind)
-        _check_store(s)
-        names.bind(s, asker, m)
-    return True
-
-
-def _through_handle(s: Session, asker: From, m: c.HandleRequest) -> bool:
-    # A binding ends with its incarnation, its name, its reign and its connection, so this one
-    # look-up fences them all.
-    binding = bindings.find(s, asker.peer, m.handle)
+def _through_handle(session: Session, step: Step, call: Call, request: c.HandleRequest) -> bool:
+    """Return False if the request must wait."""
+    phase, deferred = session.lifecycle.phase, session.deferred
+    # A binding ends with its incarnation, its name, its connection, and at a takeover. So this one
+    # look-up refuses a request that any of those has made stale.
+    binding = session.attachments.find(call.peer, request.handle)
     if binding is None:
-        raise no_session(s.key)
-    rule = RULES[type(m)]
-    # A reader's flow control never waits: what waits can be refused, and it would stall for good.
-    flow = isinstance(m, c.ONE_WAY) and (asker.peer.connection, m.id) in s.readers
-    if (s.asking or (s.waiting and s.phase != "closing")) and not flow:
+        if phase == "loading":
+            # The session is being loaded again after a failure. The client has been told to attach
+            # again and will then repeat this request, so a refusal could be taken for its reply.
+            return True
+        raise no_session(session.identity.key)
+
+    others_wait = deferred.query or (deferred.messages and phase != "closing")
+    if others_wait and not _is_flow_control(session, call):
         return False
-    if rule.writes:
-        if binding.role == "viewer":
-            raise RemoorError("forbidden", "a viewer only reads; open the session as an owner")
-        if s.phase == "closing" and not isinstance(m, c.Close):
-            raise no_session(s.key)
-        _check_store(s)
-    if not _recalled(s, asker):
+    if request.traits.writes:
+        _check_may_write(session, step, binding, request)
+    if request.traits.runs_agent and call.peer.grant.agents is not None:
+        permissions.check_agent(call.peer.grant, step.agent_name)
+    if not _load_outcome(session, step, call):
         return False
-    if rule.wakes and s.phase not in ("awake", "closing") and _is_new_work(s, asker):
-        if s.phase == "hibernated":
-            arrival.wake(s)
+    if request.traits.once and session.outcomes.replay(step, call.peer, request):
+        return True  # This is a retry, and it has got the same reply as the first attempt.
+    if phase not in ("awake", "closing") and _brings_new_work(session, call):
+        if phase == "hibernated":
+            opening.wake(session, step, call)
         return False
-    rule.handle(s, binding, asker, m)
+
+    part, handler = HANDLERS[type(request)]
+    handler(getattr(session, part) if part else session, step, binding, request)
     return True
 
 
-def _recalled(s: Session, asker: From) -> bool:
-    """Whether the memo that this request may need is at hand."""
-    if not s.world.durable or not s.exists:
+def _by_key(session: Session, step: Step, call: Call) -> bool:
+    """Return False if the request must wait."""
+    request, lifecycle = call.request, session.lifecycle
+    if lifecycle.phase in ("loading", "creating"):
+        return False
+    match request:
+        case c.Open():
+            # A newcomer does not join a closing session. It waits, and then creates a new one.
+            if lifecycle.phase == "closing" and not request.resume:
+                return False
+            if session.deferred.query or not _load_outcome(session, step, call):
+                return False
+            if request.takeover or (request.on_disconnect and lifecycle.exists):
+                _check_store(step)
+            opening.open(session, step, call, request)
+        case c.Unname(name=name, name_version=name_version, code=code):
+            naming.name_moved(session, step, NameMoved(name, name_version, code))
+            step.done(call.peer, request)
+        case c.Inspect() if lifecycle.exists:
+            step.send(call.peer, c.Infos(request.id, [describe.info(session, step.now)]))
+        case c.Bind() if lifecycle.exists and lifecycle.phase != "closing":
+            if session.deferred.query or lifecycle.phase == "waking":
+                return False
+            _check_store(step)
+            naming.bind(session, step, call, request)
+        case _:
+            raise no_session(session.identity.key)
+    return True
+
+
+def _is_flow_control(session: Session, call: Call) -> bool:
+    """A reader's credit never waits: a request that waits may be refused, and it would stall."""
+    key = (call.peer.connection, call.request.id)
+    return not call.request.traits.replies and key in session.readers.all
+
+
+def _check_may_write(session: Session, step: Step, binding: Binding, request: c.Request) -> None:
+    if binding.role == "viewer":
+        raise RemoorError("forbidden", "a viewer only reads; open the session as an owner")
+    if session.lifecycle.phase == "closing" and not isinstance(request, c.Close):
+        raise no_session(session.identity.key)
+    _check_store(step)
+
+
+def _check_store(step: Step) -> None:
+    if step.context.store_error:
+        raise store_failed(step.context.store_error)
+
+
+# Retries.
+
+
+def _load_outcome(session: Session, step: Step, call: Call) -> bool:
+    """Return whether the outcome that a request names is in memory, or is known not to exist.
+
+    If not, this asks the store for it.
+    """
+    request = call.request
+    if not step.context.durable:
         return True
-    match asker.request:
-        case c.Submit(again=True, turn=turn) | c.Await(turn=turn) | c.Read(turn=str(turn)):
-            return bool(readers.find_turn(s, turn)) or memos.at_hand(s, memos.of_turn(turn))
-        case c.Answer(question=id):
-            return id in s.questions or memos.at_hand(s, memos.of_question(id))
-        case c.Open(again=True, resume=None) | c.Cancel(again=True) | c.Reconfigure(again=True):
-            return memos.at_hand(s, memos.of_call(call_of(asker)))
-    return True
+    if request.traits.last_wins or (request.traits.once and not request.again):
+        return True
+    key = request.outcome_key(call.peer.client)
+    if key is None or not session.outcomes.may_be_stored(step, key) or _is_pending(session, key):
+        return True
+    session.deferred.ask(step, LoadOutcome(session.identity.id, key))
+    return False
 
 
-def _is_new_work(s: Session, asker: From) -> bool:
-    match asker.request:
-        case c.Submit(again=True, turn=turn):
-            return readers.find_turn(s, turn) is None
-        case c.Hold(reason=reason):
-            return reason is not None
-    return memos.of_call(call_of(asker)) not in s.memos
+def _is_pending(session: Session, outcome_key: str) -> bool:
+    """Whether the key is that of a turn or a question that has no outcome yet."""
+    kind, _, id = outcome_key.partition(":")
+    if kind == "turn":
+        return session.turns.find_unfinished(id) is not None
+    return kind == "question" and id in session.questions.open
 
 
-def _check_store(s: Session) -> None:
-    if s.world.store_error:
-        raise store_failed(s.world.store_error)
+def _brings_new_work(session: Session, call: Call) -> bool:
+    if not call.request.brings_work():
+        return False
+    key = call.request.outcome_key(call.peer.client)
+    return key is None or not (session.outcomes.get(key) or _is_pending(session, key))

@@ -35,7 +35,7 @@ async def stopped(trial: Trial) -> Sample:
             if event.kind == "gap":
                 after_gap = True
             elif event.kind == "output":
-                if after_gap:  # The one licence to skip, and only forwards.
+                if after_gap:  # Only a gap allows events to be skipped, and only forwards.
                     check.seen, after_gap = max(check.seen, event.data["n"]), False
                 check.see(event.data)
                 if check.seen == 1:

@@ -18,8 +18,8 @@ SMALL_ROUNDS = 5
 
 
 async def idle(trial: Trial) -> Sample:
-    """Each session has run a turn and is attached. Then its connection drops."""
-    # A thread per orphan would run out of process ids long before 100,000.
+    """Measure idle sessions that have run one turn: attached, and after their connection drops."""
+    # `threads` has a timer thread for each detached session, so it cannot reach 100,000.
     count = trial.size(5000 if trial.order.system == "threads" else 100_000)
     async with trial.system() as connect:
         async with connect() as connection:
@@ -94,10 +94,11 @@ async def _live(trial: Trial, address: str, count: int) -> dict[str, Usage]:
             with trial.measure() as costs["close"]:
                 await each(sessions.values(), lambda session: session.close())
             await each(names, lambda key: attach(key, "detach", new=True))
-            last = await observer.open(names[-1], role="viewer")
+            events = (await observer.open(names[-1], role="viewer")).events()
+            await observer.inspect(names[-1])  # The session has the reader before it can be reaped.
             with trial.measure() as costs["reap"]:
                 await client.aclose()
-                async for _ in last.events():
+                async for _ in events:
                     pass
                 await until(lambda: _is_empty(observer))
     return costs

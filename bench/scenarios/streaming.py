@@ -63,7 +63,7 @@ async def paced(trial: Trial) -> Sample:
             await connection.run(key, Check(5))
 
         async def talk(index: int) -> None:
-            # Models do not emit in step, and sessions that did would be easy to batch.
+            # Stagger the sessions. Outputs that all came at once would be too easy to batch.
             await asyncio.sleep(10 * interval * index / len(names))
             await connections[index].run(names[index], checks[index])
 

@@ -1,4 +1,13 @@
-"""The systems under test. Each module has a system's client and, run as a program, its server."""
+"""The systems under test. Each module has a system's client and, run as a program, its server.
+
+remoor      remoor itself, in each of its setups.
+starlette   Plain servers of server-sent events, alone and with Redis.
+websockets  A plain asyncio server with the agent in it.
+socketio    The same on `python-socketio`.
+threads     A hand-written gateway, with locks and a thread for each turn.
+ray         A Ray actor.
+relay       A bare ZeroMQ relay, which shows what two hops cost by themselves.
+"""
 
 import asyncio
 import contextlib

@@ -18,7 +18,11 @@ CALL_TIMEOUT = 60
 
 
 def serve(
-    trial: Trial, *flags: str, name: str = "server", **options: str
+    trial: Trial,
+    *flags: str,
+    name: str = "server",
+    agent: str = "bench.agent:agent",
+    **options: str,
 ) -> contextlib.AbstractAsyncContextManager[Server]:
     """`remoor serve`, with `options` as flags that replace our defaults."""
     options = {
@@ -30,7 +34,7 @@ def serve(
         "grace": "1h",
     } | options
     valued = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
-    return trial.server(name, "remoor", "serve", "bench.agent:agent", *valued, *flags)
+    return trial.server(name, "remoor", "serve", agent, *valued, *flags)
 
 
 def client_of(address: str, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The gateway that agent runtimes grow: a dict, locks, a thread per turn, a timer per orphan."""
+"""A hand-written gateway: a dict, locks, and a thread for each turn and each detached session."""
 
 import contextlib
 import functools

@@ -1,4 +1,19 @@
-"""The `remoor` command. What only one command needs is imported when that command runs."""
+"""The `remoor` command. This module is its entry point, and turns errors into one-line messages.
+
+    serve, config, systemd   `remoor serve`, its settings, and its notifications to systemd
+    grants                   the syntax of a token with its grant
+    container                makes that process a container's init, and reads its CPU quota
+    interpreter              keeps the pauses for the GIL and for garbage short in that process
+    commands                 the other commands, which use only the public client
+    connection               the connection options that those share
+    conversation, screen     the interactive commands: `remoor chat` and `remoor top`
+    reload                   `remoor serve --reload`, which watches the source
+    transcript, table        how events and lists of sessions are printed
+    values, answers          how values and questions are printed, and how answers are read
+    units                    durations and sizes, as people write them
+
+What only one command needs is imported when that command runs, so that the others start quickly.
+"""
 
 import io
 import os
@@ -16,7 +31,7 @@ from remoor.protocol.errors import RemoorError
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        """End as a Unix tool does on Ctrl-C or a closed pipe, before click has its say."""
+        """On Ctrl-C or a closed pipe, exit silently with 128 plus the signal's number."""
         try:
             try:
                 return super().invoke(ctx)
@@ -46,7 +61,7 @@ for _command in (serve, *commands.ALL):
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    elif sys.stdout is None:  # started with `>&-`
+    elif sys.stdout is None:  # The command was started with its stdout closed.
         sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     try:
         sys.exit(cli.main(prog_name="remoor", standalone_mode=False))

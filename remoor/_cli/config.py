@@ -1,4 +1,8 @@
-"""The settings of `remoor serve`. Each is a TOML key, a variable and a flag, in rising order."""
+"""The settings of `remoor serve`.
+
+Each is declared once, and can be given as a TOML key, a variable or a flag. A flag overrides a
+variable, which overrides the file. Every field of `Policy` is a setting.
+"""
 
 import codecs
 import dataclasses
@@ -12,6 +16,7 @@ from typing import Any, Literal
 import click
 
 from remoor._cli import units
+from remoor.protocol.client import DEFAULT_AGENT
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.policy import Policy
 
@@ -22,13 +27,17 @@ LOG_LEVELS = ("debug", "info", "warning", "error")
 
 @dataclass(frozen=True)
 class Setting:
+    """One setting. `parse` takes its text, or raises a `ValueError` that says what is wanted."""
+
     name: str
     metavar: str
     doc: str
     parse: Callable[[str], Any] = str
     default: Any = None
     many: bool = False
-    secret: bool = False  # Kept from the agents' environment, and from error messages.
+    """Whether it is a list, given by repeating the flag."""
+    secret: bool = False
+    """Whether to keep its value out of the agents' environment and out of error messages."""
 
     @property
     def flag(self) -> str:
@@ -39,6 +48,7 @@ class Setting:
         return "REMOOR_" + self.name.upper()
 
     def read(self, given: object, source: str) -> Any:
+        """Parse a value, or raise a `UsageError` that names `source`, where it came from."""
         if not self.many:
             return self._read_one(given, source)
         items = given if isinstance(given, list | tuple) else [given]
@@ -48,7 +58,7 @@ class Setting:
         try:
             if not isinstance(given, str | int | float):
                 raise ValueError("a single value")
-            # Through Decimal, because `str` gives a small float an exponent.
+            # `str` would write a small float with an exponent, which the parsers refuse.
             text = f"{Decimal(repr(given)):f}" if isinstance(given, float) else str(given)
             if not text or "\0" in text:
                 raise ValueError(f"a {self.metavar}")
@@ -86,12 +96,35 @@ def _limit(field: dataclasses.Field[Any]) -> Setting:
 
 LIMITS = tuple(_limit(field) for field in dataclasses.fields(Policy))
 SETTINGS = (
-    Setting("agent", "AGENT", "The agent, as package.module:name. Default: the shell."),
+    Setting(
+        "agent",
+        "AGENT",
+        "The agent, as package.module:name, or several as NAME=package.module:name.",
+        default=(),
+        many=True,
+    ),
+    Setting(
+        "lifespan",
+        "MODULE:NAME",
+        "A function that gives a context manager, which each worker is inside while it runs.",
+    ),
+    Setting(
+        "on_event",
+        "MODULE:NAME",
+        "A function of (tenant, key, event), called for every ended turn and every question.",
+    ),
     Setting("acp", "COMMAND", "Host this Agent Client Protocol program as the agent."),
     Setting(
         "listen",
         "ADDRESS",
         "ipc:///path, tcp://host:port or http://host:port. Default: a private socket.",
+        default=(),
+        many=True,
+    ),
+    Setting(
+        "origin",
+        "URL",
+        "Let pages from this origin, such as http://localhost:5173, call the http listener.",
         default=(),
         many=True,
     ),
@@ -112,7 +145,12 @@ SETTINGS = (
         many=True,
         secret=True,
     ),
-    Setting("token_file", "FILE", "Admit the tokens in this file, one [TENANT:]TOKEN a line."),
+    Setting(
+        "token_file",
+        "FILE",
+        "Admit the tokens in this file. A line is [TENANT:]TOKEN, and then any"
+        " fields of its grant, such as user=NAME.",
+    ),
     Setting("secret_key", "KEY", "Encrypt tcp with this key from `remoor keygen`.", secret=True),
     Setting("secret_key_file", "FILE", "Read the secret key from this file."),
     Setting("log_level", "LEVEL", "debug, info, warning or error.", _parse_log_level, "INFO"),
@@ -123,17 +161,25 @@ SETTINGS = (
         units.parse_switch,
         False,
     ),
+    Setting(
+        "reload",
+        "SWITCH",
+        "For development: start new workers whenever the Python source changes.",
+        units.parse_switch,
+        False,
+    ),
     *LIMITS,
 )
 _BY_NAME = {setting.name: setting for setting in SETTINGS}
 
-# Two ways to say one thing: either one, given at a higher level, overrides both.
+# Each pair is two ways to say one thing. A flag for one of them must therefore override a
+# variable or a key for the other, and so on.
 _ALTERNATIVES = ({"agent", "acp"}, {"secret_key", "secret_key_file"})
 
 
 def parameters() -> list[click.Parameter]:
-    """The flags. They have no defaults, so that we can tell which were given."""
-    made: list[click.Parameter] = [click.Argument(["agent"], required=False)]
+    """Return the flags for click. They have no defaults, so that we can tell which were given."""
+    made: list[click.Parameter] = [click.Argument(["agent"], nargs=-1)]
     for setting in SETTINGS:
         if setting.metavar == "SWITCH":
             both = f"{setting.flag}/--no-{setting.flag[2:]}"
@@ -151,7 +197,7 @@ def parameters() -> list[click.Parameter]:
 def resolve(
     file: str | None, environ: Mapping[str, str], flags: Mapping[str, object]
 ) -> dict[str, Any]:
-    """Every setting's value, by name."""
+    """Return each setting's value by name. Raises `UsageError` for a bad one."""
     defaults = {setting.name: setting.default for setting in SETTINGS}
     values = dict(defaults)
     for level in (_from_file(file) if file else {}, _from_variables(environ), _from_flags(flags)):
@@ -169,6 +215,23 @@ def policy(values: Mapping[str, Any]) -> Policy:
         return Policy(**{limit.name: values[limit.name] for limit in LIMITS})
     except RemoorError as error:
         raise click.UsageError(error.message) from None
+
+
+def agents(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return the "package.module:name" of each agent by its name, in the order given."""
+    found: dict[str, str] = {}
+    for entry in values["agent"]:
+        name, equals, target = entry.rpartition("=")
+        if not equals and len(values["agent"]) == 1:
+            name = DEFAULT_AGENT
+        if not (name and target):
+            raise click.UsageError(
+                f"give each agent a name, as in chat=package.module:name, not {entry!r:.80}"
+            )
+        if name in found:
+            raise click.UsageError(f"two agents are named {name!r:.80}")
+        found[name] = target
+    return found
 
 
 def _from_flags(flags: Mapping[str, object]) -> dict[str, Any]:
@@ -192,7 +255,9 @@ def _from_file(file: str) -> dict[str, Any]:
 
     try:
         table = tomllib.loads(read_text(file))
-        repr(table)  # In hex, tomllib lets through numbers that are too long to show in an error.
+        # tomllib accepts hexadecimal numbers that are too long for Python to print. This raises
+        # for one now, rather than later, while an error message is being made.
+        repr(table)
     except (ValueError, RecursionError) as error:
         raise click.UsageError(f"{file} is not valid TOML: {error}") from None
     values = {}
@@ -202,6 +267,8 @@ def _from_file(file: str) -> dict[str, Any]:
             raise click.UsageError(f"{file}: unknown key {key!r}{_advice(key, given)}")
         if setting.name in values:
             raise click.UsageError(f"{file}: {setting.name} is set twice")
+        if setting.name == "agent":
+            given = _listed_agents(setting, given, f"{file}: {key}")
         value = setting.read(given, f"{file}: {key}")
         if setting.metavar == "FILE" or (setting.name == "store" and is_path(value)):
             value = str(Path(file).parent / os.path.expanduser(value))
@@ -209,8 +276,17 @@ def _from_file(file: str) -> dict[str, Any]:
     return values
 
 
+def _listed_agents(setting: Setting, given: object, source: str) -> object:
+    """Turn a TOML table of agents into the list that the command line gives."""
+    if given in ({}, []):
+        raise click.UsageError(f"{source} is empty; name an agent, or leave it out for the shell")
+    if not isinstance(given, dict):
+        return given
+    return [f"{name}={setting.read([it], f'{source}.{name}')[0]}" for name, it in given.items()]
+
+
 def _advice(key: str, given: object) -> str:
-    if isinstance(given, dict):
+    if isinstance(given, dict) and key != "agents":
         return "; put every key at the top level, in no table"
     if guess := _nearest(key.lower(), _BY_NAME, 0.6):
         return f"; did you mean {guess!r}?"
@@ -218,7 +294,7 @@ def _advice(key: str, given: object) -> str:
 
 
 def misspelt_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Variables that are not ours but nearly so, each with the one that was likely meant."""
+    """Map each variable that is nearly one of ours to the one that was probably meant."""
     known = [setting.variable.removeprefix("REMOOR_") for setting in SETTINGS]
     known += ["ADDRESS", "CONFIG", "HOME", "SERVER_KEY", "TENANT"]
     names = [name.removeprefix("REMOOR_") for name in environ if name.startswith("REMOOR_")]
@@ -229,10 +305,10 @@ def misspelt_variables(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _nearest(word: str, known: Iterable[str], likeness: float) -> str | None:
+def _nearest(word: str, known: Iterable[str], cutoff: float) -> str | None:
     import difflib
 
-    return next(iter(difflib.get_close_matches(word[:64], list(known), 1, likeness)), None)
+    return next(iter(difflib.get_close_matches(word[:64], list(known), 1, cutoff)), None)
 
 
 def is_path(store: str) -> bool:
@@ -240,7 +316,7 @@ def is_path(store: str) -> bool:
 
 
 def read_text(file: str) -> str:
-    """A small text file, as any editor on any system may have saved it."""
+    """Read a small text file, in UTF-8 or in UTF-16 with a BOM, and with any line ending."""
     try:
         with open(file, "rb") as stream:
             data = stream.read(MAX_FILE_BYTES + 1)
@@ -254,10 +330,17 @@ def read_text(file: str) -> str:
         raise click.UsageError(f"{file} is not UTF-8 text") from None
 
 
-def read_secrets(file: str) -> list[str]:
-    """The lines of a token or key file. A key may start with "#", so a comment needs "# "."""
-    lines = [line.strip() for line in read_text(file).splitlines()]
-    secrets = [line for line in lines if line and line.split()[0] != "#"]
-    if not secrets:
-        raise click.UsageError(f"{file} is empty")
-    return secrets
+def read_secrets(file: str, *, keys: bool = False) -> list[str]:
+    """Return the lines of a token file or, with `keys`, of a key file. There must be one."""
+    if secrets := secret_lines(read_text(file), keys=keys):
+        return secrets
+    raise click.UsageError(f"{file} is empty")
+
+
+def secret_lines(text: str, *, keys: bool = False) -> list[str]:
+    """Return the lines that are neither blank nor comments.
+
+    A key may start with "#", so there a line is a comment only if a space follows that.
+    """
+    lines = filter(None, map(str.strip, text.splitlines()))
+    return [line for line in lines if (line.split()[0] if keys else line[0]) != "#"]

@@ -28,6 +28,7 @@ _OPTIONS = (
     _option("--token", "TOKEN", "The token to present.  [env var: REMOOR_TOKEN]"),
     _option("--token-file", "FILE", "Read it from a file.  [env var: REMOOR_TOKEN_FILE]"),
     _option("--tenant", "NAME", "The tenant to act as, over ipc.", envvar="REMOOR_TENANT"),
+    _option("--user", "NAME", "The person to act as, over ipc.", envvar="REMOOR_USER"),
     _option("--server-key", "KEY", "The server's public key, for tcp.", envvar="REMOOR_SERVER_KEY"),
     _option(
         "--timeout",
@@ -57,20 +58,26 @@ def client_command(function: Callable[..., Awaitable[int | None]]) -> click.Comm
         token: str | None,
         token_file: str | None,
         tenant: str | None,
+        user: str | None,
         server_key: str | None,
         timeout: float | None,
         reconnect: float | None,
         **arguments: Any,
     ) -> int | None:
+        from remoor._tracing import trace_headers
+
         async def connected() -> int | None:
             async with remoor.connect(
                 connect,
                 token=_token(token, token_file),
                 tenant=tenant,
+                user=user,
                 server_key=server_key,
                 timeout=timeout,
                 reconnect=reconnect,
             ) as client:
+                variables = {name.lower(): value for name, value in os.environ.items()}
+                client._connection.trace = trace_headers(variables)
                 return await function(client, **arguments)
 
         return asyncio.run(connected())

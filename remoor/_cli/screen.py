@@ -17,7 +17,8 @@ from rich.text import Text
 
 import remoor
 from remoor._cli import table
-from remoor._cli.transcript import as_text, question_text
+from remoor._cli.answers import question_text
+from remoor._cli.values import as_text
 from remoor._text import printable
 
 REFRESH_SECONDS = 1
@@ -25,6 +26,7 @@ REFRESH_SECONDS = 1
 STYLES = {
     "asking": "magenta",
     "running": "green",
+    "waiting": "cyan",
     "reloading": "yellow",
     "closing": "red",
     "idle": "",
@@ -34,7 +36,7 @@ MOVES = {"j": 1, "k": -1, "\x1b[B": 1, "\x1b[A": -1, "\x1b[6~": 20, "\x1b[5~": -
 ACTIONS = {"c": "cancel", "r": "reload", "x": "close"}
 HELP = "up/down select   c cancel   r reload   x close   q quit"
 _KEY = re.compile(r"\x1b\[[0-9;]*.|.", re.DOTALL)
-_AROUND_TABLE = 7  # lines
+_LINES_AROUND_TABLE = 7
 
 
 class Screen:
@@ -44,9 +46,9 @@ class Screen:
         self._live = Live(console=self._console, screen=True, auto_refresh=False)
         self._sessions: list[remoor.SessionInfo] = []
         self._selected = 0
-        self._proposal: tuple[str, remoor.SessionInfo] | None = None
+        self._unconfirmed: tuple[str, remoor.SessionInfo] | None = None
         self._message = ""
-        self._trouble = ""
+        self._refresh_error = ""
         self._quit = asyncio.Event()
         self._stale = asyncio.Event()
 
@@ -71,9 +73,9 @@ class Screen:
             self._stale.clear()
             try:
                 self._update(await self._client.sessions())
-                self._trouble = ""
+                self._refresh_error = ""
             except remoor.RemoorError as error:
-                self._trouble = str(error)
+                self._refresh_error = str(error)
             self._draw()
             with suppress(TimeoutError):
                 async with asyncio.timeout(REFRESH_SECONDS):
@@ -92,7 +94,7 @@ class Screen:
         self._selected = max(0, min(place, len(self._sessions) - 1))
 
     def _read_keys(self) -> None:
-        keys = "q"  # If the terminal has gone.
+        keys = "q"  # Quit if the terminal has gone.
         with suppress(OSError):
             keys = os.read(sys.stdin.fileno(), 256).decode(errors="replace") or keys
         for key in _KEY.findall(keys):
@@ -100,39 +102,40 @@ class Screen:
         self._draw()
 
     def _press(self, key: str) -> None:
-        proposal, self._proposal, self._message = self._proposal, None, ""
+        unconfirmed, self._unconfirmed, self._message = self._unconfirmed, None, ""
         if key == "q":
             self._quit.set()
-        elif key == "y" and proposal is not None:
-            task = self._group.create_task(self._act(*proposal))
+        elif key == "y" and unconfirmed is not None:
+            task = self._group.create_task(self._act(*unconfirmed))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         elif key in MOVES:
             self._select(self._selected + MOVES[key])
         elif key in ACTIONS and self._sessions:
-            self._proposal = (ACTIONS[key], self._sessions[self._selected])
+            self._unconfirmed = (ACTIONS[key], self._sessions[self._selected])
             self._message = f"{ACTIONS[key]} {self._sessions[self._selected].key}? y/n"
 
     async def _act(self, action: str, info: remoor.SessionInfo) -> None:
         try:
-            session = await self._client.open(info.key, role="caller", create=False)
-            try:
+            async with await self._client.open(info.key, role="caller", create=False) as session:
                 if session.id != info.id:
                     raise remoor.RemoorError("not_found", "that session has ended")
                 await getattr(session, action)()
-            finally:
-                await session.detach()
             self._message = f"{action} {info.key}: done"
         except remoor.RemoorError as error:
             self._message = str(error)
         self._stale.set()
 
     def _draw(self) -> None:
-        room = max(self._console.height - _AROUND_TABLE, 1)
+        room = max(self._console.height - _LINES_AROUND_TABLE, 1)
         first = self._selected // room * room
         page = self._sessions[first : first + room]
         headings, *rows = table.lines(page)
-        lines = [_line(self._summary(), "bold"), _line(self._trouble, "red"), _line(headings, "u")]
+        lines = [
+            _line(self._summary(), "bold"),
+            _line(self._refresh_error, "red"),
+            _line(headings, "u"),
+        ]
         for place, (info, row) in enumerate(zip(page, rows, strict=True), first):
             style = STYLES.get(table.state(info), "")
             lines.append(_line(row, f"{style} reverse" if place == self._selected else style))
@@ -150,7 +153,7 @@ class Screen:
             return "No sessions yet. Try: remoor send demo hello", ""
         info = self._sessions[self._selected]
         if info.questions:
-            return info.why, question_text(info.questions[0]["value"])
+            return info.why, question_text(info.questions[0])
         return info.why, "   ".join(f"{name}: {as_text(it)}" for name, it in info.report.items())
 
 

@@ -7,18 +7,28 @@ SEND_SECONDS = 5
 
 
 class Notifier:
-    """Does nothing outside systemd. It takes the variables away, so that no agent speaks for us."""
+    """Tells systemd how the supervisor is doing. Outside systemd it does nothing.
+
+    It removes systemd's variables from the environment. Otherwise an agent's subprocess could
+    inherit them, and report its own state as the service's.
+    """
 
     def __init__(self) -> None:
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
         self._predecessor = os.environ.pop("MAINPID", "")
+        self._is_main = False
 
     def taking_over(self) -> None:
-        """Say so first: if its main process exited, systemd would stop the whole service."""
+        """Become the main process, at the last moment before the old one may exit.
+
+        Any later, systemd would stop the service at that exit. Any earlier, it would do so if this
+        process died while it started, although the old one is still serving.
+        """
+        self._is_main = True
         self._send(f"MAINPID={os.getpid()}")
 
     def could_not_take_over(self) -> None:
-        if self._predecessor:
+        if self._is_main and self._predecessor:
             self._send(f"MAINPID={self._predecessor}")
 
     def ready(self) -> None:

@@ -1,4 +1,4 @@
-"""Durations, sizes and counts as people write them. A ValueError says what was wanted."""
+"""Durations, sizes and counts as people write them. A ValueError says what is expected."""
 
 import re
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ def _parse(text: str, units: Mapping[str, int | Fraction], wanted: str) -> Fract
 
 
 def show_duration(seconds: float | None) -> str:
-    """Its two largest units, as in 1h30m."""
+    """A duration in its two largest units, as in 1h30m."""
     if seconds is None:
         return "never"
     rest = round(max(seconds, 0))

@@ -6,9 +6,9 @@ import itertools
 import re
 from collections.abc import Sequence
 
+from remoor._client.checks import check_seconds
 from remoor._client.client import Client
 from remoor._client.connection import Connection
-from remoor._client.session import check_seconds
 from remoor._home import default_address
 from remoor._link.channel import Channel
 from remoor.protocol.address import Address, parse
@@ -16,8 +16,8 @@ from remoor.protocol.errors import RemoorError
 from remoor.protocol.values import check_text
 
 MAX_TOKEN_CHARS = 4096
-DIAL_EACH = 2
-"""With several addresses: seconds for one to answer, before the next is tried."""
+SECONDS_PER_ADDRESS = 2
+"""With several addresses, how long one may take to answer before the next is tried."""
 
 
 def connect(
@@ -25,19 +25,34 @@ def connect(
     *,
     token: str | None = None,
     tenant: str | None = None,
+    user: str | None = None,
     server_key: str | None = None,
     timeout: float | None = 10,
     reconnect: float | None = None,
 ) -> Client:
-    """Connect to `ipc://`, `tcp://`, `ws://` or `wss://`; by default, to `remoor serve`.
+    """Make a `Client` for a supervisor in another process. Use it with `async with`, or await it.
 
-    Several addresses, as a list or with commas between, are tried in turn. A lost connection
-    is made again for `reconnect` seconds (None: for ever). A call that finds no supervisor
-    for `timeout` seconds raises `unavailable`.
+    Args:
+        address: An `ipc://`, `tcp://`, `ws://` or `wss://` address. Several, in a list or with
+            commas between, are tried in turn. By default, the socket of `remoor serve`.
+        token: The token for the supervisor's `auth`. `ipc` needs none.
+        tenant: Over `ipc`, the tenant to act as.
+        user: Over `ipc`, who acts. With a token, the token's `Grant` says that.
+        server_key: For an encrypted `tcp` address, the public half of the supervisor's key.
+        timeout: Seconds for which connecting, or any later call, waits for a supervisor before
+            it raises `unavailable`. It does not limit a call that is being served. None is no
+            limit.
+        reconnect: Seconds for which to keep trying after a lost connection. None is for ever.
+
+    Raises:
+        RemoorError: `invalid` for a bad argument. On connecting: `unavailable`, `unauthorized` if
+            the token is refused, or `unsafe_socket` if the server cannot be trusted.
     """
     targets = _targets(default_address() if address is None else address)
     if tenant is not None:
         check_text("a tenant", tenant)
+    if user is not None:
+        check_text("a user", user)
     if token is not None and not (
         isinstance(token, str) and token.isprintable() and len(token) <= MAX_TOKEN_CHARS
     ):
@@ -48,11 +63,13 @@ def connect(
     rotation = itertools.cycle(targets)
 
     async def dial() -> Channel:
-        async with asyncio.timeout(DIAL_EACH if len(targets) > 1 else None):
+        async with asyncio.timeout(SECONDS_PER_ADDRESS if len(targets) > 1 else None):
             return await _dial(next(rotation), token, server_key)
 
     return Client(
-        Connection(dial, token=token, tenant=tenant, timeout=timeout, reconnect=reconnect)
+        Connection(
+            dial, token=token, tenant=tenant, user=user, timeout=timeout, reconnect=reconnect
+        )
     )
 
 
@@ -70,7 +87,7 @@ def _targets(address: str | Sequence[str]) -> list[Address]:
 
 
 async def _dial(target: Address, token: str | None, server_key: str | None) -> Channel:
-    """Each transport's library is imported only by those who use it."""
+    """Make one attempt to connect. A transport's library is imported only when it is used."""
     if target.scheme in ("ws", "wss"):
         from remoor._link import websocket
 

@@ -1,18 +1,21 @@
-"""A handle: one attachment to one incarnation, kept up across connections and supervisors."""
+"""`Handle`: keeps one session attached, across connections and supervisors."""
 
 import asyncio
 from collections.abc import Iterator
-from typing import Any
 
-from remoor._client.connection import LONGEST_PAUSE, Connection
-from remoor._client.pending import RETRY_EVERY, Call, Lane, Pending
+from remoor._client.connection import MAX_BACKOFF_SECONDS, Connection
+from remoor._client.pending import MAX_RETRY_SECONDS, Call, Pending, RequestQueue
 from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError, error
 from remoor.protocol.policy import bound
 
 
-class Handle(Lane):
-    """A `transient` one attaches only while something is pending on it."""
+class Handle(RequestQueue):
+    """One attachment to one incarnation of a session, and the requests that go through it.
+
+    After a reconnect it attaches again, and only then sends its requests. An `on_demand` handle
+    is attached only while it has requests.
+    """
 
     def __init__(
         self,
@@ -22,29 +25,32 @@ class Handle(Lane):
         incarnation: str,
         *,
         number: int | None = None,
-        transient: bool = False,
+        on_demand: bool = False,
     ) -> None:
         super().__init__(connection)
         self.number = number or connection.next_id()
         self.key = key
         self.role = role
         self.incarnation = self.origin = incarnation
+        self.agent = c.DEFAULT_AGENT
         self.store: str | None = None
         self.error: RemoorError | None = None
-        """Why it is detached for good."""
-        self._transient = transient
+        """Why it has been detached for good."""
+        self._on_demand = on_demand
         self._epoch: str | None = None
         self._name: str | None = None
-        self._stamp: str | None = None
-        self._reign = 0
+        self._name_version: str | None = None
+        self._takeover_count = 0
         self._facts: c.Facts | None = None
-        self._retry: asyncio.TimerHandle | None = None
-        self._pauses: Iterator[float] | None = None
-        self._waited = 0.0
-        self._side: Handle | None = None
+        self._retry_timer: asyncio.TimerHandle | None = None
+        self._delays: Iterator[float] | None = None
+        self._retry_seconds = 0.0
+        self._refusal: RemoorError | None = None
+        """Why the last attempt to attach again was refused."""
+        self._fallback: Handle | None = None
 
     @classmethod
-    def of(cls, connection: Connection, request: c.Open, opened: c.Opened) -> "Handle":
+    def from_reply(cls, connection: Connection, request: c.Open, opened: c.Opened) -> "Handle":
         handle = cls(connection, opened.key, request.role, opened.incarnation, number=opened.handle)
         handle._name = request.name
         connection.handles[handle.number] = handle
@@ -52,48 +58,34 @@ class Handle(Lane):
         return handle
 
     def add(self, item: Pending) -> None:
-        if self.error and item.about_turn and not self._transient:
-            self._aside().add(item)
+        if self.error and item.about_turn and not self._on_demand:
+            self._fallback_handle().add(item)
         elif self.error:
-            item.lane = self
+            item.queue = self
             item.fail(self.error)
         else:
             super().add(item)
             if self.pending and self.number not in self.connection.handles:
                 self.connection.handles[self.number] = self
-                self.attach()
-
-    async def call(self, call: Call) -> Any:
-        self.add(call)
-        return await call.wait()
+                self._attach()
 
     def discard(self, item: Pending) -> None:
         super().discard(item)
-        if self._transient and not self.pending and self.number in self.connection.handles:
-            if self.up:
+        if self._on_demand and not self.pending and self.number in self.connection.handles:
+            if self.ready:
                 self.connection.send(c.Detach(self.connection.next_id(), False, self.number))
             self._unregister()
+            # A late reply about this attachment must not be taken for one about the next.
             self.number = self.connection.next_id()
 
-    def attach(self) -> None:
-        """Attach again. To a new epoch, an owner also asserts what it knows of the session."""
-        connection, welcome = self.connection, self.connection.welcome
-        self._retry = None
-        if not (connection.link and welcome and self.number in connection.handles):
-            return
-        facts = self._facts if welcome.epoch != self._epoch else None
-        store = self.store or welcome.store
-        resume = c.Resume(store, self.incarnation, self.origin, self._reign, facts)
-        request = c.Open(
-            connection.next_id(), True, self.number, self.key, self._name, self.role, create=False
-        )
-        request.stamp, request.resume = self._stamp, resume
-        connection.send(request, lambda reply: self._answered(request, reply))
+    def connected(self, welcome: c.Welcome) -> None:
+        self.check_store(welcome.store)
+        self._attach()
 
     def suspend(self) -> None:
-        if self._retry:
-            self._retry.cancel()
-            self._retry = None
+        if self._retry_timer:
+            self._retry_timer.cancel()
+            self._retry_timer = None
         super().suspend()
 
     def receive(self, message: object) -> None:
@@ -104,58 +96,91 @@ class Handle(Lane):
                 self.end(error(code, text))
             case c.Moved():
                 self.suspend()
-                self.attach()
+                self._attach()
 
     def end(self, why: RemoorError) -> None:
+        """Detach for good. Requests about accepted turns go on, and the others fail with `why`."""
         self.error = self.error or why
         self._unregister()
         for item in list(self.pending):
             self.pending.pop(item, None)
             self.add(item)
 
+    def why_not_ready(self) -> RemoorError:
+        return self._refusal if self._refusal and self.connection.link else super().why_not_ready()
+
     def _unregister(self) -> None:
         self.suspend()
         self.connection.handles.pop(self.number, None)
 
-    def _aside(self) -> "Handle":
-        """A detached handle's turns go on, and are followed without owning anything."""
-        if self._side is None:
+    def _fallback_handle(self) -> "Handle":
+        """The handle that follows this one's turns after it is detached. It is not an owner, so
+        it does not keep the session alive."""
+        if self._fallback is None:
             role: c.Role = "viewer" if self.role == "viewer" else "caller"
-            self._side = Handle(self.connection, self.key, role, self.incarnation, transient=True)
-            self._side.store, self._side.origin = self.store, self.origin
-        return self._side
+            other = Handle(self.connection, self.key, role, self.incarnation, on_demand=True)
+            other.store, other.origin = self.store, self.origin
+            self._fallback = other
+        return self._fallback
 
-    def _answered(self, request: c.Open, reply: c.Opened | c.Refused) -> None:
+    def _attach(self) -> None:
+        """Ask to be attached again.
+
+        To a supervisor that has started since, an owner also sends the session's config, report
+        and names, so that one with an empty store can recreate the session.
+        """
+        connection, welcome = self.connection, self.connection.welcome
+        self._retry_timer = None
+        if not (connection.link and welcome and self.number in connection.handles):
+            return
+        facts = self._facts if welcome.epoch != self._epoch else None
+        store = self.store or welcome.store
+        resume = c.Resume(store, self.incarnation, self.origin, self._takeover_count, facts)
+        request = c.Open(
+            connection.next_id(), True, self.number, self.key, self._name, self.role, create=False
+        )
+        request.name_version, request.resume = self._name_version, resume
+        try:
+            connection.send(request, lambda reply: self._attach_answered(request, reply))
+        except RemoorError as unsendable:
+            self.end(unsendable)
+
+    def _attach_answered(self, request: c.Open, reply: c.Opened | c.Refused) -> None:
         connection = self.connection
         del connection.replies[reply.id]
-        if request.handle not in connection.handles:
+        if request.handle not in connection.handles:  # It was detached while it waited.
             connection.send(c.Detach(connection.next_id(), False, request.handle))
         elif isinstance(reply, c.Opened):
             self._attached(reply)
         elif not (refusal := error(reply.code, reply.message)).retryable:
             self.end(refusal)
         else:
-            self._pauses = self._pauses or connection.pauses(
-                RETRY_EVERY if reply.retry else LONGEST_PAUSE
-            )
-            self._waited += (pause := next(self._pauses))
-            if self._facts and self._waited > bound(connection.timeout):
-                self._facts.parent = None  # No owner has recreated the parent: go on without it.
-            self._retry = connection.loop.call_later(pause, self.attach)
+            self._refusal = refusal
+            longest = MAX_RETRY_SECONDS if reply.retry else MAX_BACKOFF_SECONDS
+            self._delays = self._delays or connection.backoff(longest)
+            self._retry_seconds += (delay := next(self._delays))
+            if self._facts and self._retry_seconds > bound(connection.timeout):
+                # A child is refused until its parent has been recreated. No owner of the parent
+                # has returned in time, so recreate this session without one.
+                self._facts.parent = None
+            self._retry_timer = connection.loop.call_later(delay, self._attach)
 
     def _attached(self, opened: c.Opened) -> None:
         welcome = self.connection.welcome
         assert welcome is not None
         self.store, self._epoch = welcome.store, welcome.epoch
         self.incarnation, self.origin = opened.incarnation, opened.origin
-        self._reign, self._stamp, self._facts = opened.reign, opened.stamp, opened.facts
-        self._pauses, self._waited = None, 0
+        self.agent, self._takeover_count = opened.agent, opened.takeover_count
+        self._name_version, self._facts = opened.name_version, opened.facts
+        self._delays, self._retry_seconds, self._refusal = None, 0, None
         self.resume()
 
 
-class Opening(Call):
+class OpenCall(Call):
+    """Makes the handle as soon as the reply is read, since the next message may be about it."""
+
     handle: Handle | None = None
 
     def accepted(self, reply: c.Reply) -> None:
         assert isinstance(self.request, c.Open) and isinstance(reply, c.Opened)
-        self.handle = Handle.of(self.lane.connection, self.request, reply)
+        self.handle = Handle.from_reply(self.queue.connection, self.request, reply)

@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from contextvars import copy_context
 from typing import Protocol
 
 
@@ -14,8 +15,8 @@ class Receiver(Protocol):
 
 
 class Channel(ABC):
-    """All of it runs on the event loop. It calls its receiver from the loop, never from within
-    one of its own methods."""
+    """A channel is used only on the event loop. It calls its receiver from the loop, and never
+    from within one of its own methods, so a sender need not be ready for a reply in mid-send."""
 
     @abstractmethod
     def open(self, receiver: Receiver) -> None:
@@ -30,7 +31,7 @@ class Channel(ABC):
         """End the connection, after a bounded effort to deliver what was written. Idempotent."""
 
     def admit(self) -> None:  # noqa: B027
-        """The peer has authenticated: lift the limits that the transport puts on strangers."""
+        """The peer has authenticated: lift the limits on unauthenticated connections."""
 
 
 class MemoryChannel(Channel):
@@ -42,8 +43,10 @@ class MemoryChannel(Channel):
         self._loop = asyncio.get_running_loop()
         self._receiver: Receiver | None = None
         self._early: list[bytes | None] = []
+        """What arrived before `open`. None stands for the peer's close."""
         self._closed = False
-        self._on_the_way = 0
+        self._in_flight = 0
+        self._context = copy_context()  # The peer must not inherit a writer's context variables.
 
     @classmethod
     def pair(cls) -> tuple["MemoryChannel", "MemoryChannel"]:
@@ -54,35 +57,42 @@ class MemoryChannel(Channel):
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
         if self._early:
-            self._loop.call_soon(self._catch_up)
+            self._loop.call_soon(self._deliver_early)
 
     def write(self, frame: bytes) -> None:
         if not self._closed:
-            self._on_the_way += 1
-            self._loop.call_soon(self._carry, frame)
+            self._in_flight += 1
+            self._loop.call_soon(self._deliver_written, frame, context=self._context)
 
-    def hand_over(self, frame: bytes) -> None:
-        """`write`, for a caller that then returns to the loop: the peer may read it at once."""
-        if self._on_the_way or self._closed:
+    @property
+    def idle_receiver(self) -> Receiver | None:
+        """The other end's receiver, if it has had all that was written."""
+        peer = self._peer
+        return None if self._in_flight or self._closed or peer._early else peer._receiver
+
+    def write_now(self, frame: bytes) -> None:
+        """Like `write`, but the peer may read the frame before this returns, which saves a pass of
+        the loop. Only for a caller that has nothing left to do."""
+        if self._in_flight or self._closed:
             self.write(frame)
         else:
-            self._peer._arrive(frame)
+            self._peer._receive(frame)
 
     def close(self) -> None:
         if not self._closed:
             self._closed, self._receiver = True, None
-            self._loop.call_soon(self._peer._arrive, None)
+            self._loop.call_soon(self._peer._receive, None, context=self._context)
 
-    def _carry(self, frame: bytes) -> None:
-        self._on_the_way -= 1
-        self._peer._arrive(frame)
+    def _deliver_written(self, frame: bytes) -> None:
+        self._in_flight -= 1
+        self._peer._receive(frame)
 
-    def _catch_up(self) -> None:
+    def _deliver_early(self) -> None:
         early, self._early = self._early, []
         for frame in early:
-            self._arrive(frame)
+            self._receive(frame)
 
-    def _arrive(self, frame: bytes | None) -> None:
+    def _receive(self, frame: bytes | None) -> None:
         receiver = self._receiver
         if self._closed:
             return

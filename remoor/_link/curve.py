@@ -1,4 +1,4 @@
-"""CURVE keys, which encrypt `tcp` and prove the supervisor to its clients."""
+"""CURVE keys, which encrypt `tcp` and let clients verify that they have the right supervisor."""
 
 import struct
 
@@ -11,7 +11,7 @@ KEY_CHARS = 40
 
 
 def keygen() -> tuple[str, str]:
-    """A new pair in Z85: the public key, for `server_key`, and then the `secret_key`."""
+    """Return a new pair of keys as Z85 text: the clients' `server_key`, and the `secret_key`."""
     public, secret = zmq.curve_keypair()
     return public.decode(), secret.decode()
 

@@ -1,4 +1,4 @@
-"""The client's end of `ipc` and `tcp`: one DEALER for each connection."""
+"""The client's end of `ipc` and `tcp`: one ZeroMQ DEALER socket for each connection."""
 
 import asyncio
 import atexit
@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import zmq
 
+from remoor._fork import close_in_children
 from remoor._link.channel import Channel, Receiver
 from remoor._link.curve import check_key
 from remoor._link.pump import LINGER_SECONDS, NOBLOCK, ROUTING_ID_BYTES, Pump, Socket, send
@@ -23,25 +24,28 @@ from remoor.protocol.errors import RemoorError
 DIAL_SECONDS = 10.0
 """How long one attempt waits for a server that neither answers nor hangs up."""
 
-# Turning reconnection off would make libzmq discard what has arrived but is unread when the
-# server goes. So it is put off for days, and the socket is closed long before.
+# The client reconnects with a new socket, so libzmq must not reconnect by itself. But turning that
+# off makes it discard unread messages when the server goes, so it is put off for days instead.
 _NEVER_MS = 2**29
 _EVENTS = zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 
 _contexts: dict[int, zmq.Context[Socket]] = {}
-"""By process id: a forked child cannot use its parent's."""
+"""The ZeroMQ contexts by process id, because a forked child cannot use its parent's."""
 _pumps: weakref.WeakSet[Pump] = weakref.WeakSet()
 
 
 async def dial(address: Address, server_key: str | None) -> Channel:
-    """One attempt to connect. Only `unavailable` is worth another. `ipc` ignores `server_key`."""
+    """Make one attempt to connect. `unavailable` means that another may succeed.
+
+    `ipc` ignores `server_key`.
+    """
     key = _check(address, server_key)
     try:
         async with asyncio.timeout(DIAL_SECONDS):
             endpoint = await _resolve(address)
             channel = _Dealer(address, key)
             try:
-                await channel.greet(endpoint)
+                await channel.handshake(endpoint)
             except BaseException:
                 channel.abort()
                 raise
@@ -72,7 +76,7 @@ def _check(address: Address, server_key: str | None) -> bytes | None:
 
 
 async def _resolve(address: Address) -> Address:
-    """libzmq would look a name up on its I/O thread, and stall every other connection."""
+    """Look the host up here. libzmq would do it on its I/O thread, and stall every connection."""
     if address.scheme == "ipc":
         return address
     if address.host == "localhost":
@@ -87,7 +91,7 @@ async def _resolve(address: Address) -> Address:
 
 
 def _routing_id() -> bytes:
-    """libzmq reserves those that start with a zero byte."""
+    """A random routing id. libzmq reserves those that start with a zero byte."""
     return bytes([1 + secrets.randbelow(255)]) + secrets.token_bytes(ROUTING_ID_BYTES - 1)
 
 
@@ -96,11 +100,15 @@ def _nobody_listens(address: Address) -> RemoorError:
 
 
 class _Dealer(Channel):
-    """Each end's first empty frame is its greeting, and its second is its goodbye."""
+    """A ZeroMQ DEALER socket that makes one connection.
+
+    ZeroMQ hides connections from its users, so each end marks them itself: its first empty frame,
+    the greeting, says that the connection is open, and its second that it is closed.
+    """
 
     def __init__(self, address: Address, key: bytes | None) -> None:
         self._address, self._key = address, key
-        self._greeted: asyncio.Future[RemoorError | None] = asyncio.Future()
+        self._handshake_result: asyncio.Future[RemoorError | None] = asyncio.Future()
         self._receiver: Receiver | None = None
         self._early: deque[bytes] = deque()
         self._ended: RemoorError | None = None
@@ -115,7 +123,7 @@ class _Dealer(Channel):
         self._socket = self._pump.socket
         _pumps.add(self._pump)
 
-    async def greet(self, endpoint: Address) -> None:
+    async def handshake(self, endpoint: Address) -> None:
         dealer = self._socket
         dealer.routing_id = _routing_id()
         dealer.reconnect_ivl = _NEVER_MS
@@ -126,7 +134,7 @@ class _Dealer(Channel):
             dealer.curve_publickey, dealer.curve_secretkey = zmq.curve_keypair()
         dealer.connect(str(endpoint))
         self.write(b"")
-        if refusal := await self._greeted:
+        if refusal := await self._handshake_result:
             raise refusal
 
     def open(self, receiver: Receiver) -> None:
@@ -157,18 +165,20 @@ class _Dealer(Channel):
         return len(frame)
 
     def _read_early(self) -> int:
-        """The greeting, and what comes between it and `open`."""
+        """Read the server's greeting, or keep a frame that comes between it and `open`."""
         frame = self._socket.recv(NOBLOCK, copy=False)
-        if self._greeted.done():
+        if self._handshake_result.done():
             self._early.append(frame.bytes)
         elif self._address.scheme == "ipc" and not same_user(frame):
             cause = f"the server on {self._address} is run by another user"
-            self._greeted.set_result(RemoorError("unsafe_socket", cause))
+            self._handshake_result.set_result(RemoorError("unsafe_socket", cause))
         elif len(frame):
             cause = f"the server on {self._address} is not a remoor supervisor"
-            self._greeted.set_result(RemoorError("invalid", cause))
+            self._handshake_result.set_result(RemoorError("invalid", cause))
         else:
-            self._greeted.set_result(None)
+            with suppress(OSError):  # libzmq closes the descriptor if the server has gone.
+                close_in_children(frame.get(zmq.SRCFD))
+            self._handshake_result.set_result(None)
         return len(frame)
 
     def _deliver(self, receiver: Receiver, frame: bytes) -> None:
@@ -183,7 +193,7 @@ class _Dealer(Channel):
         self._pump.poke()
 
     def _explain(self, event: int, detail: int) -> RemoorError:
-        """Why the attempt failed, if this event comes before the greeting."""
+        """Why the attempt failed, if this event comes before the server's greeting."""
         if event == zmq.EVENT_CONNECT_RETRIED:
             return _nobody_listens(self._address)
         cause = f"the server on {self._address} hung up during the handshake"
@@ -198,11 +208,11 @@ class _Dealer(Channel):
         return RemoorError("invalid" if mismatch else "unavailable", cause)
 
     def _idle(self) -> None:
-        """All that has arrived is read, so a loss can be reported."""
+        """Report a loss, now that every message which arrived before it has been read."""
         receiver = self._receiver
         if receiver is None:
-            if self._ended and not self._greeted.done():
-                self._greeted.set_result(self._ended)
+            if self._ended and not self._handshake_result.done():
+                self._handshake_result.set_result(self._ended)
             return
         while self._early and not self._pump.closed:
             self._deliver(receiver, self._early.popleft())
@@ -211,7 +221,7 @@ class _Dealer(Channel):
 
 
 def _context() -> zmq.Context[Socket]:
-    """One for the process, so that its two threads serve any number of connections."""
+    """The process's one ZeroMQ context, whose two threads serve any number of connections."""
     if os.getpid() not in _contexts:
         context = zmq.Context()
         context.set(zmq.MAX_SOCKETS, context.get(zmq.SOCKET_LIMIT))
@@ -222,6 +232,9 @@ def _context() -> zmq.Context[Socket]:
 
 @atexit.register
 def _deliver_last_frames() -> None:
-    """Wait out the linger of closed sockets. With one still open, this would wait for ever."""
+    """At exit, wait for closed sockets to send their last frames.
+
+    This is skipped if a socket is still open, because libzmq would then wait for ever.
+    """
     if os.getpid() in _contexts and all(pump.closed for pump in _pumps):
         _contexts.pop(os.getpid()).term()

@@ -9,6 +9,8 @@ from collections.abc import Callable
 import zmq
 import zmq.backend
 
+from remoor._fork import call_in_children
+
 Socket = zmq.Socket[bytes]
 
 ROUTING_ID_BYTES = 16
@@ -17,7 +19,8 @@ LINGER_SECONDS = 1.0
 """How long a closed connection may take to deliver what was written to it."""
 PASS_BYTES = 256 * 1024
 FRAME_COST = 1024
-"""One pass of the loop reads `PASS_BYTES` and one frame at most, and each costs this much more."""
+"""So that a flood cannot starve the loop, one pass stops reading after `PASS_BYTES`. Each frame
+counts this much on top of its length, which also bounds the number of small ones."""
 
 # For the hot path: pyzmq's enums and its wrapper around `send` cost as much as the call itself.
 NOBLOCK, SNDMORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
@@ -33,8 +36,8 @@ class Pump:
     whenever no message is left. `read` receives one message and returns its size, or raises
     `zmq.Again`.
 
-    A ZeroMQ descriptor signals a change, not a state, and any call on the socket may swallow the
-    signal. So whoever sends on `socket` must call `poke`.
+    A ZeroMQ descriptor is edge-triggered, and any call on the socket may consume the edge. So
+    whoever sends on `socket` must call `poke`, or a message that arrived meanwhile is never read.
     """
 
     def __init__(
@@ -49,7 +52,7 @@ class Pump:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._read, self._on_event, self._on_idle = read, on_event, on_idle
-        self._poked = self.closed = False
+        self._check_scheduled = self.closed = False
         self.socket = context.socket(kind)
         sockets = [self.socket]
         self._dispose = weakref.finalize(self, _dispose, sockets)
@@ -66,15 +69,16 @@ class Pump:
         except zmq.ZMQError:
             self._dispose()
             raise
+        call_in_children(self, Pump._disown)
         self._loop.add_reader(self.socket.fileno(), self._drain)
         self._loop.add_reader(self._monitor.fileno(), self.read_events)
         self.read_events()  # The descriptor signals only after a read has found nothing.
 
     def poke(self) -> None:
-        """Look at the socket in the next pass of the loop."""
-        if not self._poked:
-            self._poked = True
-            self._loop.call_soon(self._answer_poke)
+        """Check the socket for messages in the next pass of the loop."""
+        if not self._check_scheduled:
+            self._check_scheduled = True
+            self._loop.call_soon(self._after_poke)
 
     def read_events(self) -> None:
         """Report every event that has happened so far."""
@@ -91,14 +95,20 @@ class Pump:
         self.socket.linger = int(linger * 1000)
         self._dispose()
 
-    def _answer_poke(self) -> None:
-        self._poked = False
+    def _after_poke(self) -> None:
+        self._check_scheduled = False
         if self.closed:
             return
-        if _readable(self.socket):  # It seldom is, and asking costs half of a failed read.
+        if _readable(self.socket):  # Asking costs half as much as a read that finds nothing.
             self._drain()
         else:
             self._on_idle()
+
+    def _disown(self) -> None:
+        """In a forked child, leave the sockets alone. Any call on them could block for ever."""
+        self.closed = True
+        self._read = lambda: 0
+        self._dispose.detach()
 
     def _drain(self) -> None:
         read = self._read
@@ -123,7 +133,7 @@ def _readable(socket: Socket) -> bool:
 
 
 def _dispose(sockets: list[Socket]) -> None:
-    """Stop the monitor first: an event that has no reader blocks the I/O thread for good."""
+    """Stop the monitor first, since an event that nobody reads blocks libzmq's thread for good."""
     if not sockets[0].closed:
         sockets[0].monitor(None, 0)
     for socket in sockets:

@@ -1,4 +1,4 @@
-"""Whether an `ipc` path, and the peer behind it, can be trusted. Both ends ask."""
+"""Checks that an `ipc` path, and the peer behind it, belong to this user. Both ends do that."""
 
 import os
 import stat
@@ -9,7 +9,10 @@ from remoor.protocol.errors import RemoorError
 
 
 def check_path(path: str) -> os.stat_result | None:
-    """The socket at `path`, or None if nothing is there. Raises `unsafe_socket`."""
+    """Return the status of the socket at `path`, or None if nothing is there.
+
+    Raises `unsafe_socket` if the socket or its folder cannot be trusted.
+    """
     folder = os.path.dirname(path)
     try:
         _check_folder(folder, os.stat(folder))
@@ -32,12 +35,17 @@ def check_path(path: str) -> os.stat_result | None:
 
 
 def same_user(frame: zmq.Frame) -> bool:
-    """Whether the kernel says that this user is at the other end of the frame's connection."""
+    """Whether this user is at the other end of the frame's connection.
+
+    libzmq tells us the peer's user only in some builds, and not on musl or macOS. Without that, the
+    permissions decide alone: `check_path` has found that no other user could have put the socket
+    there, and no other user may connect to a supervisor's.
+    """
     try:
         peer = str(frame.get("Peer-Address"))  # host:uid:gid:pid
     except zmq.ZMQError:
-        return False
-    return peer.split(":")[1:2] == [str(os.geteuid())]
+        return True
+    return peer.split(":")[1:2] in ([], [str(os.geteuid())])
 
 
 def _check_folder(folder: str, found: os.stat_result) -> None:

@@ -3,23 +3,26 @@
 import asyncio
 import socket
 
+from remoor._fork import close_in_children
 from remoor._link.channel import Channel, Receiver
 
 READ_BYTES = 256 * 1024
-LOOK_AGAIN = 0.02
-"""A peer that dies with our bytes unread resets the socket, and uvloop then calls a reader only
-once more. So each read is followed by another, this much later, until one finds nothing."""
+REREAD_SECONDS = 0.02
+"""A peer that dies with our bytes unread resets the socket, and uvloop then calls the reader only
+once more. If that call gets data, the death would go unnoticed. So each read is followed by
+another, this much later, until one finds nothing."""
 
 
 class StreamChannel(Channel):
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
+        close_in_children(sock.fileno())
         self._socket = sock
         self._loop = asyncio.get_running_loop()
         self._receiver: Receiver | None = None
         self._incoming = bytearray()
         self._outgoing = bytearray()
-        self._next_look: asyncio.TimerHandle | None = None
+        self._reread_timer: asyncio.TimerHandle | None = None
 
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -41,8 +44,8 @@ class StreamChannel(Channel):
             self._receiver = None
             self._loop.remove_reader(self._socket.fileno())
             self._loop.remove_writer(self._socket.fileno())
-        if self._next_look:
-            self._next_look.cancel()
+        if self._reread_timer:
+            self._reread_timer.cancel()
         self._socket.close()
 
     def _send(self) -> None:
@@ -58,8 +61,8 @@ class StreamChannel(Channel):
         if not self._outgoing:
             self._loop.remove_writer(self._socket.fileno())
 
-    def _look_again(self) -> None:
-        self._next_look = None
+    def _reread(self) -> None:
+        self._reread_timer = None
         self._read()
 
     def _read(self) -> None:
@@ -79,5 +82,5 @@ class StreamChannel(Channel):
             frame = bytes(memoryview(buffer)[4:end])
             del buffer[:end]
             self._receiver.frame(frame)
-        if self._receiver and not self._next_look:
-            self._next_look = self._loop.call_later(LOOK_AGAIN, self._look_again)
+        if self._receiver and not self._reread_timer:
+            self._reread_timer = self._loop.call_later(REREAD_SECONDS, self._reread)

@@ -6,21 +6,25 @@ switch, and closing leaves no task behind.
 
 import asyncio
 import ssl
+from contextlib import suppress
 from functools import cache
 from typing import cast
 
 import msgspec
 
+from remoor._fork import close_in_children
 from remoor._link.channel import Channel, Receiver
-from remoor.protocol.address import Address
+from remoor.protocol.address import Address, is_loopback
 from remoor.protocol.errors import RemoorError, missing_extra
 from remoor.protocol.link import Bye
 
 try:
+    from websockets.asyncio.client import connect_http_proxy
     from websockets.client import ClientProtocol
-    from websockets.exceptions import InvalidStatus
+    from websockets.exceptions import InvalidProxy, InvalidStatus, ProxyError
     from websockets.frames import DATA_OPCODES, Frame
     from websockets.protocol import State
+    from websockets.proxy import Proxy, get_proxy, parse_proxy
     from websockets.uri import WebSocketURI
 except ImportError:
     raise missing_extra("a ws:// or wss:// address", "web") from None
@@ -33,7 +37,8 @@ MESSAGE_TOO_BIG = 1009
 _TOO_BIG = msgspec.msgpack.encode(
     [Bye("too_large", "a message is over the WebSocket server's size limit; raise that limit")]
 )
-"""That close code, as the link understands it. A plain loss would have the message sent again."""
+"""The frame that the link is given for that close code. After a plain loss of the connection, the
+client would send the same message again, for ever."""
 
 
 async def dial(address: Address, token: str | None) -> Channel:
@@ -44,11 +49,9 @@ async def dial(address: Address, token: str | None) -> Channel:
     channel = _WebSocketChannel(uri, token)
     try:
         async with asyncio.timeout(DIAL_SECONDS):
-            await asyncio.get_running_loop().create_connection(
-                lambda: channel, uri.host, uri.port, ssl=_tls() if secure else None
-            )
+            await _connect(uri, channel)
             failure = await channel.handshake
-    except OSError as exc:
+    except (OSError, ProxyError) as exc:
         failure = exc
     except asyncio.CancelledError:
         channel.close()
@@ -57,6 +60,35 @@ async def dial(address: Address, token: str | None) -> Channel:
         channel.close()
         raise _explain(address, failure)
     return channel
+
+
+async def _connect(uri: WebSocketURI, channel: "_WebSocketChannel") -> None:
+    loop, tls = asyncio.get_running_loop(), _tls() if uri.secure else None
+    proxy = _proxy_for(uri)
+    if proxy is None:
+        await loop.create_connection(lambda: channel, uri.host, uri.port, ssl=tls)
+        return
+    tunnel = await connect_http_proxy(proxy, uri, ssl=_tls() if proxy.scheme == "https" else None)
+    if tls:
+        secured = await loop.start_tls(tunnel, channel, tls, server_hostname=uri.host)
+        assert secured is not None
+        tunnel = secured
+    else:
+        tunnel.set_protocol(channel)
+    channel.connection_made(tunnel)
+
+
+def _proxy_for(uri: WebSocketURI) -> Proxy | None:
+    """A proxy could not reach this machine's loopback, whatever `NO_PROXY` says."""
+    url = None if is_loopback(uri.host) else get_proxy(uri)
+    if url is None:
+        return None
+    with suppress(InvalidProxy, ValueError):  # Their messages have the proxy's password.
+        proxy = parse_proxy(url if "://" in url else f"http://{url}")
+        if proxy.scheme in ("http", "https"):
+            return proxy
+    why = f"the proxy variable is not an http(s):// URL; fix it, or put {uri.host} in NO_PROXY"
+    raise RemoorError("invalid", why)
 
 
 @cache
@@ -102,7 +134,7 @@ class _WebSocketChannel(Channel, asyncio.Protocol):
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
         if self._transport is None:
-            self._loop.call_soon(self._lose)
+            self._loop.call_soon(self._report_loss)
 
     def write(self, frame: bytes) -> None:
         if self._protocol.state is State.OPEN:
@@ -114,10 +146,11 @@ class _WebSocketChannel(Channel, asyncio.Protocol):
         if self._protocol.state is State.OPEN:
             self._protocol.send_close()
             self._flush()
-        self._hang_up()
+        self._close_transport()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        close_in_children(transport.get_extra_info("socket").fileno())
         self._protocol.send_request(self._request)
         self._flush()
 
@@ -127,7 +160,7 @@ class _WebSocketChannel(Channel, asyncio.Protocol):
         self._flush()
         for event in protocol.events_received():
             if not isinstance(event, Frame):
-                self._settle(protocol.handshake_exc)
+                self._finish_handshake(protocol.handshake_exc)
             elif event.opcode in DATA_OPCODES:
                 self._fragments.append(bytes(event.data))
                 if event.fin:
@@ -135,7 +168,7 @@ class _WebSocketChannel(Channel, asyncio.Protocol):
                     if self._receiver:
                         self._receiver.frame(frame)
         if protocol.close_expected():
-            self._hang_up()
+            self._close_transport()
         if self._receiver and protocol.close_rcvd and protocol.close_rcvd.code == MESSAGE_TOO_BIG:
             self._receiver.frame(_TOO_BIG)
 
@@ -144,24 +177,26 @@ class _WebSocketChannel(Channel, asyncio.Protocol):
         if self._linger:
             self._linger.cancel()
         self._protocol.receive_eof()
-        self._settle(self._protocol.handshake_exc or ConnectionError("it closed the connection"))
-        self._lose()
+        self._finish_handshake(
+            self._protocol.handshake_exc or ConnectionError("it closed the connection")
+        )
+        self._report_loss()
 
     def _flush(self) -> None:
         for data in self._protocol.data_to_send():
             if data and self._transport and not self._transport.is_closing():
                 self._transport.write(data)
 
-    def _hang_up(self) -> None:
+    def _close_transport(self) -> None:
         if self._transport and not self._linger:
             self._transport.close()
             self._linger = self._loop.call_later(LINGER_SECONDS, self._transport.abort)
 
-    def _settle(self, failure: Exception | None) -> None:
+    def _finish_handshake(self, failure: Exception | None) -> None:
         if not self.handshake.done():
             self.handshake.set_result(failure)
 
-    def _lose(self) -> None:
+    def _report_loss(self) -> None:
         receiver, self._receiver = self._receiver, None
         if receiver:
             receiver.lost("the server closed the WebSocket")

@@ -1,45 +1,52 @@
-"""Running one turn of any form of agent: async or plain, generator or not."""
+"""Calls a turn function of any form: async or plain, generator or not."""
 
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import closing, suppress
+from contextvars import copy_context
 from types import AsyncGeneratorType
 from typing import Any
 
+from remoor._worker.threads import AgentThread, run_on_thread
 from remoor._worker.turn import AgentTurn
 from remoor.protocol.values import pack
 
-
-def drive(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Awaitable[Any]:
-    """No coroutine of its own: each time an agent wakes, it passes through all that await it."""
-    return _drive_on_thread(function, turn) if turn._plain else _rest_of(function(turn), turn)
+TurnFunction = Callable[[AgentTurn], Any]
 
 
-async def _drive_on_thread(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
-    # A plain function, such as a lambda, may hand back something async.
-    return await _rest_of(await turn._home.in_thread(_drive_plain, function, turn), turn)
+def drive_async(result: Any, turn: AgentTurn) -> Awaitable[Any]:
+    """Given what a turn function returned, return something to await for the turn's result.
 
-
-def _rest_of(result: Any, turn: AgentTurn) -> Awaitable[Any]:
+    This is not a coroutine itself, because each time that an agent wakes, Python passes through
+    every coroutine that awaits it.
+    """
     if isinstance(result, AsyncGeneratorType):
-        return _drain_async(result, turn)
-    return result if inspect.isawaitable(result) else _just(result)
+        return _emit_all_async(result, turn)
+    return result if inspect.isawaitable(result) else _ready(result)
 
 
-async def _just(value: Any) -> Any:
+async def drive_plain(function: TurnFunction, turn: AgentTurn, thread: AgentThread | None) -> Any:
+    """Run a plain turn on the thread that its agent keeps, or else on a new one."""
+    result = await run_on_thread(turn._bridge, thread, copy_context(), _call_plain, function, turn)
+    # A plain function, such as a lambda, may return a coroutine or an async generator.
+    return await drive_async(result, turn)
+
+
+async def _ready(value: Any) -> Any:
     return value
 
 
-async def _drain_async(outputs: AsyncGenerator[Any, Any], turn: AgentTurn) -> None:
-    outbox, id, limit = turn._outbox, turn.id, turn._limit
+async def _emit_all_async(outputs: AsyncGenerator[Any, Any], turn: AgentTurn) -> None:
+    outbox, add, limit = turn._outbox, turn._add_output, turn._limit
     try:
         async for value in outputs:
-            if outbox.add(id, pack(value, limit)):
+            if add(pack(value, limit)):
                 try:
                     await outbox.pause()
                 except asyncio.CancelledError as cancelled:
-                    with suppress(StopAsyncIteration):  # It came here, not inside the agent.
+                    # The generator is suspended at a yield, so it has not seen the cancellation.
+                    with suppress(StopAsyncIteration):
                         await outputs.athrow(cancelled)
                     raise
     except BaseException:
@@ -47,12 +54,12 @@ async def _drain_async(outputs: AsyncGenerator[Any, Any], turn: AgentTurn) -> No
         raise
 
 
-def _drive_plain(function: Callable[[AgentTurn], Any], turn: AgentTurn) -> Any:
+def _call_plain(function: TurnFunction, turn: AgentTurn) -> Any:
     result = function(turn)
-    return _drain_plain(result, turn) if inspect.isgenerator(result) else result
+    return _emit_all_plain(result, turn) if inspect.isgenerator(result) else result
 
 
-def _drain_plain(outputs: Generator[Any, Any, Any], turn: AgentTurn) -> Any:
+def _emit_all_plain(outputs: Generator[Any, Any, Any], turn: AgentTurn) -> Any:
     with closing(outputs):
         while True:
             try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import shlex
 import shutil
 from typing import Any, ClassVar
@@ -12,12 +11,19 @@ from acp import PROTOCOL_VERSION, RequestError
 from remoor import RemoorError
 from remoor.acp import _content as content
 from remoor.acp._content import field
+from remoor.acp._conversation import Conversation, LoadFailed
 from remoor.acp._lines import Json, implementation
-from remoor.acp._program import Program
+from remoor.acp._program import NotFound, Program
+from remoor.acp._settings import Settings
 
 CANCEL_SECONDS = 5.0
-"""How long a program has to honour a cancel. It is below the default `kill_after`, so that a
-deaf program costs its own process and not the worker."""
+"""How long a program has to honour a cancel. Together with `SETTER_SECONDS` it is below the default
+`kill_after`, so that a program which ignores the cancel is killed alone, and not its worker."""
+
+SETTER_SECONDS = 3.0
+"""How long after a prompt's end a program has to answer a change of mode that came during it."""
+
+MAX_TITLE_CHARS = 1000
 
 _NOT_HISTORY = (
     "available_commands_update",
@@ -29,7 +35,18 @@ _NOT_HISTORY = (
 
 
 def agent(command: str) -> type["Host"]:
-    """The agent class that hosts `command`, which is split as a shell would but run without one."""
+    """Return an agent, for `remoor.Supervisor`, that runs an ACP program for each session.
+
+    A turn's input is the prompt, as text or as a list of ACP content blocks. Its outputs are the
+    program's updates, and its permission requests become questions. The session's config may give
+    `cwd`, `mcpServers` and the other parameters of `session/new`.
+
+    Args:
+        command: The program and its arguments. It is split as a shell would, but run without one.
+
+    Raises:
+        RemoorError: `invalid` if the command cannot be split, or is not on `PATH`.
+    """
     try:
         argv = shlex.split(command)
     except ValueError as exc:
@@ -42,9 +59,7 @@ def agent(command: str) -> type["Host"]:
 
 
 class Host:
-    """`session.state` has `acp_session`, the program's own id for the conversation, and
-    `acp_choices`, the setters to repeat in a new process. The report's `acp` has the settings.
-    """
+    """The agent. It starts a new process whenever a turn finds that the last one has gone."""
 
     argv: ClassVar[tuple[str, ...]]
     _program: Program
@@ -52,42 +67,82 @@ class Host:
     def __init__(self, session: Any) -> None:
         self._session = session
         self._turn: Any = None
-        self._id = ""
         self._capabilities: Any = None
-        self._settings: Json = {}
-        self._replaying = False
-        self._forgot = False
+        self._conversation = Conversation(session)
+        self._settings = Settings(session)
+        self._converses = not field(session.config, content.NO_CONVERSATION)
+        self._has_spoken = False
         self._asking: set[asyncio.Task[Any]] = set()
+        self._setting: asyncio.Task[None] | None = None
+        """The newest change of settings that was steered into the running turn."""
 
     async def start(self) -> None:
-        self._program = await Program.spawn(self._session, self.argv, self._update, self._permit)
-        try:
-            await self._initialize()
-            await self._open()
-        except BaseException:
-            await self._program.stop(patience=0)
-            raise
+        report = (await self._session.client.inspect(self._session.key)).report
+        self._conversation.claim(has_run_here="acp" in report)
+        self._settings.recall(report)
+        with contextlib.suppress(LoadFailed):  # The next turn tries again, and reports the cause.
+            await self._launch()
 
     async def close(self) -> None:
         await self._program.stop()
 
     async def turn(self, turn: Any) -> Any:
-        if not self._program.alive:
-            await self._program.stop(patience=0)
-            await self.start()
-        self._turn = turn
+        input = turn.input
         try:
-            if content.is_setter(turn.input):
-                return await self._set(turn.input)
-            return await self._prompt(turn)
+            if content.is_request(input, "authenticate") and not self._converses:
+                return await self._program.request("authenticate", input["params"])
+            if content.is_request(input, "session/delete"):
+                await self._revive(converse=False)
+                return await self._conversation.delete(self._program, self._capabilities)
+            await self._revive()
+            self._turn = turn
+            try:
+                return await self._run(turn)
+            except NotFound:
+                if self._conversation.confirmed or self._has_spoken:
+                    raise
+            await self._finish_setting()
+            await self._program.stop(exit_seconds=0)
+            await self._revive(anew=True)
+            return await self._run(turn)
         finally:
-            self._turn = None
-            self._withdraw()
+            self._withdraw_questions()
+            try:
+                await self._finish_setting()
+            finally:
+                self._turn = None
 
     # Starting.
 
+    async def _revive(self, anew: bool = False, converse: bool = True) -> None:
+        """Start the program again, unless it is running."""
+        if self._program.alive:
+            return
+        await self._program.stop(exit_seconds=0)
+        try:
+            await self._launch(anew, converse)
+        except LoadFailed as failure:
+            self._conversation.raise_unless_lasting(failure)
+            await self._launch(anew=True)
+
+    async def _launch(self, anew: bool = False, converse: bool = True) -> None:
+        self._program = program = await Program.spawn(
+            self._session, self.argv, self._update, self._ask_permission
+        )
+        self._settings.process_started()
+        try:
+            await self._initialize()
+            if converse and self._converses:
+                opened = await self._conversation.open(program, self._capabilities, anew)
+                await self._settings.opened(opened)
+                with contextlib.suppress(RequestError):  # The next prompt tries again.
+                    await self._settings.restore(self._request_setting)
+        except BaseException:
+            await program.stop(exit_seconds=0)
+            raise
+
     async def _initialize(self) -> None:
-        # No files and no terminals from the client: the turn must go on when the editor has gone.
+        # Offer neither the editor's files nor its terminals, since a turn must outlive the editor.
         hello = {
             "protocolVersion": PROTOCOL_VERSION,
             "clientCapabilities": {},
@@ -99,58 +154,34 @@ class Host:
                 "version", f"{self.argv[0]} speaks ACP version {version}, not {PROTOCOL_VERSION}"
             )
         self._capabilities = field(reply, "agentCapabilities")
+        if not self._converses:
+            await self._session.report(acp_agent=reply)
 
-    async def _open(self) -> None:
-        config, state = self._session.config, self._session.state
-        place = {
-            "cwd": field(config, "cwd") or os.getcwd(),
-            "mcpServers": field(config, "mcpServers") or [],
-        }
-        reply = await self._restore(place) if "acp_session" in state else None
-        if reply is None:
-            reply = await self._program.request("session/new", place)
-            self._id = field(reply, "sessionId")
-            if not isinstance(self._id, str):
-                raise ChildProcessError(f"{self.argv[0]} gave no sessionId for session/new")
-            self._forgot = "acp_session" in state
-        self._settings = {name: reply[name] for name in ("modes", "configOptions") if name in reply}
-        await self._publish()
-        for setter in list(state.get("acp_choices", {}).values()):
-            with contextlib.suppress(RequestError):  # A newer program may not offer it.
-                await self._set(setter)
+    # Prompts.
 
-    async def _restore(self, place: Json) -> Json | None:
-        """Have the program take up its own session again, if it can."""
-        self._id = self._session.state["acp_session"]
-        offered = {
-            "session/resume": field(self._capabilities, "sessionCapabilities", "resume")
-            is not None,
-            "session/load": field(self._capabilities, "loadSession"),
-        }
-        self._replaying = True
-        try:
-            for method in filter(offered.get, offered):
-                with contextlib.suppress(RequestError):
-                    return await self._program.request(method, {**place, "sessionId": self._id})
-            return None
-        finally:
-            self._replaying = False
-
-    # Turns.
-
-    async def _prompt(self, turn: Any) -> Json:
+    async def _run(self, turn: Any) -> Json:
+        self._has_spoken = False
+        if content.is_setter(turn.input):
+            reply = await self._settings.choose(turn.input, self._request_setting)
+            await self._emit(self._settings.update_for(turn.input))
+            return reply
         accepted = field(self._capabilities, "promptCapabilities")
         prompt = content.fit(content.blocks_of(turn.input), accepted)
-        if self._forgot:
-            self._forgot = False
-            await turn.emit(content.notice("the agent could not load its session, and starts anew"))
-        # Saved now, for a crash in this very turn. Not sooner: agents keep no empty sessions.
-        if self._session.state.get("acp_session") != self._id:
-            self._session.state["acp_session"] = self._id
-            await self._session.save()
-        reply = asyncio.create_task(
-            self._program.request("session/prompt", {"sessionId": self._id, "prompt": prompt})
-        )
+        await self._settings.restore(self._request_setting)
+        for text in [*await self._conversation.begin_prompt(), *self._settings.take_notices()]:
+            await turn.emit(content.notice(text))
+        turn.on_steer(self._steered, only=content.is_setter)
+        reply = await self._prompt(prompt)
+        # Some programs answer a prompt for a session that they do not know with a bare refusal.
+        is_bare_refusal = reply.get("stopReason") == "refusal" and not self._has_spoken
+        if is_bare_refusal and not self._conversation.confirmed:
+            raise NotFound(0, "the program does not know its session")
+        self._conversation.confirmed = True
+        return reply
+
+    async def _prompt(self, prompt: list[Json]) -> Json:
+        params = {"sessionId": self._conversation.id, "prompt": prompt}
+        reply = asyncio.create_task(self._program.request("session/prompt", params))
         try:
             return await asyncio.shield(reply)
         except asyncio.CancelledError:
@@ -161,46 +192,65 @@ class Host:
         """Wait until the prompt is over, so that none of its updates lands in the next turn."""
         try:
             async with asyncio.timeout(CANCEL_SECONDS):
-                await self._program.notify("session/cancel", {"sessionId": self._id})
-                self._withdraw()
+                await self._program.notify("session/cancel", {"sessionId": self._conversation.id})
+                self._withdraw_questions()
                 await reply
         except RequestError:
             pass
         except (OSError, RemoorError):  # It timed out, or has gone.
-            await self._program.stop(patience=0)
+            await self._program.stop(exit_seconds=0)
             await asyncio.gather(reply, return_exceptions=True)
 
-    async def _set(self, setter: Json) -> Json:
-        params = setter["params"]
-        reply = await self._program.request(setter["method"], {**params, "sessionId": self._id})
-        choices = self._session.state.setdefault("acp_choices", {})
-        name = f"{setter['method']} {params.get('configId', '')}"
-        choices.pop(name, None)  # They are repeated in order: a model decides which efforts exist.
-        choices[name] = setter
-        if "modeId" in params:
-            update = {"sessionUpdate": "current_mode_update", "currentModeId": params["modeId"]}
-            await self._update(update)
-        elif "configOptions" in reply:
-            await self._update({**reply, "sessionUpdate": "config_option_update"})
-        return reply
+    # Settings.
+
+    async def _request_setting(self, setter: Json) -> Json:
+        params = {**setter["params"], "sessionId": self._conversation.id}
+        return await self._program.request(setter["method"], params)
+
+    def _steered(self, setter: Json) -> None:
+        self._setting = asyncio.create_task(self._set_during_prompt(setter, self._setting))
+
+    async def _set_during_prompt(self, setter: Json, earlier: asyncio.Task[None] | None) -> None:
+        """A steer has no result of its own, so the outcome travels in an update."""
+        if earlier:
+            await asyncio.wait([earlier])
+        outcome: Json
+        try:
+            outcome = {"result": await self._settings.choose(setter, self._request_setting)}
+            update = self._settings.update_for(setter)
+        except (RequestError, OSError, RemoorError) as exc:
+            outcome, update = {"error": str(exc)}, content.notice(str(exc))
+        await self._emit({**update, "_meta": {"remoor": {"id": setter.get("id"), **outcome}}})
+
+    async def _finish_setting(self) -> None:
+        """Wait for the changes that came during the prompt. A program that has not answered them
+        is stopped, and the next one gets them before it gets a prompt."""
+        while self._setting and not self._setting.done():
+            _, late = await asyncio.wait([self._setting], timeout=SETTER_SECONDS)
+            if late:
+                await self._program.stop(exit_seconds=0)
+        self._setting = None
 
     # From the program.
 
     async def _update(self, update: Json) -> None:
         kind = update["sessionUpdate"]
-        if self._replaying and kind not in _NOT_HISTORY:
-            return  # The log has it already.
-        if kind == "session_info_update" and "title" in update:
-            await self._report(title=update["title"])
-        elif kind == "current_mode_update" and isinstance(self._settings.get("modes"), dict):
-            self._settings["modes"]["currentModeId"] = update.get("currentModeId")
-            await self._publish()
-        elif kind == "config_option_update":
-            self._settings["configOptions"] = update.get("configOptions")
-            await self._publish()
+        if kind not in _NOT_HISTORY:
+            if self._conversation.loading:
+                return  # The program is repeating its history, which the session's log has already.
+            self._has_spoken = True
+        elif kind == "session_info_update" and "title" in update:
+            title = update["title"] and str(update["title"])[:MAX_TITLE_CHARS]
+            with contextlib.suppress(RemoorError):  # A full report must not fail the turn.
+                await self._session.report(title=title)
+        else:
+            await self._settings.observe(update)
+        await self._emit(update)
+
+    async def _emit(self, update: Json) -> None:
         await (self._turn or self._session).emit(update)
 
-    async def _permit(self, request: Json) -> Json:
+    async def _ask_permission(self, request: Json) -> Json:
         turn = self._turn
         if turn is None or turn.cancelled:
             return content.CANCELLED
@@ -217,20 +267,6 @@ class Host:
             self._asking.discard(asking)
             asking.cancel()
 
-    def _withdraw(self) -> None:
+    def _withdraw_questions(self) -> None:
         for asking in self._asking:
             asking.cancel()
-
-    async def _publish(self) -> None:
-        if not await self._report(acp=self._settings):
-            await self._report(acp={})
-
-    async def _report(self, **fields: Any) -> bool:
-        """Whether the fields fitted. A report is small, and not worth a failed turn."""
-        try:
-            await self._session.report(**fields)
-        except RemoorError as exc:
-            if exc.code != "too_large":
-                raise
-            return False
-        return True

@@ -5,7 +5,9 @@ subclasses can act on a message before the next is read, which keeps order and b
 """
 
 import asyncio
+import contextlib
 import json
+import re
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -18,16 +20,18 @@ Json = dict[str, Any]
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
 
+_LONG_NUMBER = re.compile(rb"\d{19}")
+
 
 def implementation() -> Json:
-    """How we introduce ourselves in `initialize`."""
+    """The name and version that remoor gives in `initialize`."""
     try:
         return {"name": "remoor", "version": version("remoor")}
     except PackageNotFoundError:
         return {"name": "remoor", "version": "unknown"}
 
 
-class Lines:
+class LineTransport:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -80,10 +84,16 @@ class Lines:
 
 
 def _decode(line: bytes) -> Any:
-    try:
-        return msgspec.json.decode(line)
-    except ValueError:
-        # JavaScript peers cut strings between the halves of a surrogate pair. Mend the text,
-        # rather than lose the message.
-        text = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
-        return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    if not _LONG_NUMBER.search(line):
+        with contextlib.suppress(ValueError):
+            return msgspec.json.decode(line)
+    # JavaScript peers cut strings between the halves of a surrogate pair. Mend the text, rather
+    # than lose the message.
+    message = json.loads(line.decode(errors="replace"), parse_int=_integer)
+    text = json.dumps(message, ensure_ascii=False)
+    return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
+def _integer(digits: str) -> int | str:
+    """A value cannot hold an integer beyond 64 bits, so such a one becomes its digits as text."""
+    return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else digits

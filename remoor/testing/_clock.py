@@ -6,39 +6,39 @@ from dataclasses import dataclass
 
 
 @dataclass(eq=False)
-class Alarm:
+class Timer:
     when: float
     callback: Callable[[], None]
-    alarms: list["Alarm"]
+    timers: list["Timer"]
 
     def cancel(self) -> None:
-        if self in self.alarms:
-            self.alarms.remove(self)
+        if self in self.timers:
+            self.timers.remove(self)
 
 
 class ManualClock:
     def __init__(self) -> None:
         self._now = 0.0
-        self._began = time.time()
-        self._alarms: list[Alarm] = []
+        self._unix_start = time.time()
+        self._timers: list[Timer] = []
 
     def now(self) -> float:
         return self._now
 
     def unix(self) -> float:
-        return self._began + self._now
+        return self._unix_start + self._now
 
-    def call_at(self, when: float, callback: Callable[[], None]) -> Alarm:
-        self._alarms.append(Alarm(when, callback, self._alarms))
-        return self._alarms[-1]
+    def call_at(self, when: float, callback: Callable[[], None]) -> Timer:
+        self._timers.append(Timer(when, callback, self._timers))
+        return self._timers[-1]
 
     def step_towards(self, target: float) -> bool:
-        """Move to the next alarm and ring it, or else to `target`. Says whether one rang."""
-        alarm = min(self._alarms, key=lambda alarm: alarm.when, default=None)
-        if alarm is None or alarm.when > target:
+        """Move to the next timer, call it, and return True. If none is due, move to `target`."""
+        timer = min(self._timers, key=lambda timer: timer.when, default=None)
+        if timer is None or timer.when > target:
             self._now = max(self._now, target)
             return False
-        alarm.cancel()
-        self._now = max(self._now, alarm.when)
-        alarm.callback()
+        timer.cancel()
+        self._now = max(self._now, timer.when)
+        timer.callback()
         return True

@@ -1,53 +1,56 @@
-"""Who is asking: the `Host` and `Origin` checks, tokens, and the browser's cookie."""
+"""Authenticates requests: the `Host` and `Origin` checks, tokens, and the browser's cookie."""
 
 import base64
-import inspect
-import ipaddress
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
+from remoor.protocol.address import is_loopback
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.grant import Grant
+from remoor.protocol.policy import Policy
+from remoor.supervisor.transport.access import authenticate, call_auth
+from remoor.supervisor.transport.reauth import Check, Reauth, token_check
+from remoor.web._backend import Backend
 
-if TYPE_CHECKING:
-    from remoor import Supervisor
-
-Verdict = str | Grant | None
-Auth = Callable[[Any], Verdict | Awaitable[Verdict]]
+AuthResult = str | Grant | None
+Auth = Callable[[Any], AuthResult | Awaitable[AuthResult]]
 
 MAX_COOKIE_BYTES = 4000
-_CODE_OF_STATUS = {401: "unauthorized", 429: "capacity", 503: "unavailable"}
+_CODE_OF_STATUS = {401: "unauthorized", 429: "capacity"}
 
 
 class Access:
     def __init__(
         self,
-        supervisor: "Supervisor",
+        backend: Backend,
         auth: Auth | None,
         hosts: Collection[str] | None,
         origins: Collection[str],
     ) -> None:
-        self._supervisor = supervisor
+        self._backend = backend
         self._auth = auth
         self._hosts = None if hosts is None else {host.lower() for host in hosts}
         self._origins = origins
 
     def check_host(self, request: HTTPConnection) -> None:
-        """Against DNS rebinding, by which a stranger's page reaches a local server as its own."""
+        """Refuse a `Host` that is not ours. Otherwise another site could point its own name at
+        127.0.0.1 (DNS rebinding), and its pages could then call a local server."""
         name, _ = _split(request.headers.get("host", ""))
         if self._hosts is not None:
             allowed = name in self._hosts or "*" in self._hosts
         elif self._auth is None and "x-forwarded-host" in request.headers:
-            allowed = True  # A local proxy. A page that forges the header still has no token.
+            # This came through a local proxy. A page that forges the header still has no token.
+            allowed = True
         else:
             server = request.scope.get("server") or ("",)
-            allowed = _is_local(name) or not _is_local(server[0])
+            allowed = is_loopback(name) or not is_loopback(server[0])
         if not allowed:
             raise RemoorError(
                 "forbidden",
@@ -56,7 +59,10 @@ class Access:
             )
 
     def check_origin(self, request: HTTPConnection) -> None:
-        """Refuse what another site's page made a browser send. Programs send neither header."""
+        """Refuse a request that another site's page made a browser send, with the user's cookie.
+
+        Programs other than browsers send neither `Origin` nor `Sec-Fetch-Site`, and pass.
+        """
         headers = request.headers
         origin, site = headers.get("origin"), headers.get("sec-fetch-site")
         if origin in self._origins:
@@ -73,17 +79,40 @@ class Access:
 
     async def grant(self, request: HTTPConnection) -> Grant:
         if self._auth:
-            verdict = await _ask(self._auth, request)
-        elif token := _bearer(request) or _remembered(request):
-            verdict = await self._supervisor._authenticate(token)
+            result = await _call_auth(self._auth, request)
+        elif token := _token(request):
+            result = await authenticate(self._backend.tokens, token)
         else:
             raise RemoorError("unauthorized", "send a token, as 'Authorization: Bearer TOKEN'")
-        if not verdict:
+        if not result:
             raise RemoorError("unauthorized", "the credentials are missing or refused")
-        return verdict if isinstance(verdict, Grant) else Grant(verdict)
+        return result if isinstance(result, Grant) else Grant(result)
 
-    def remember(self, request: Request, response: Response) -> None:
-        """Put the request's token in a cookie, which `EventSource` does send.
+    def reauth(
+        self,
+        request: HTTPConnection,
+        grant: Grant,
+        policy: Policy,
+        end: Callable[[RemoorError], None],
+    ) -> Reauth:
+        """Check a request's credentials again and again, until the result is closed."""
+        check: Check | None = None
+        if not self._auth:
+            check = token_check(self._backend.tokens, policy, _token(request) or "")
+        elif policy.reauth_functions:
+            check = partial(self._grant_or_none, request)
+        return Reauth(check, grant, policy.reauth, end)
+
+    async def _grant_or_none(self, request: HTTPConnection) -> Grant | None:
+        try:
+            return await self.grant(request)
+        except RemoorError as exc:
+            if exc.code in ("unauthorized", "forbidden"):
+                return None
+            raise
+
+    def set_login_cookie(self, request: Request, response: Response) -> None:
+        """Put the request's token in a cookie, because an `EventSource` cannot set a header.
 
         The cookie holds the token itself, so it works on the next supervisor and on every node,
         and dies with the token. It names no path: a browser then confines it to the folder of
@@ -95,17 +124,21 @@ class Access:
                 raise RemoorError("too_large", "the token is too long for a cookie")
             _set_cookie(request, response, value, max_age=None)
 
-    def forget(self, request: Request, response: Response) -> None:
+    def clear_login_cookie(self, request: Request, response: Response) -> None:
         _set_cookie(request, response, "", max_age=0)
 
 
-async def _ask(auth: Auth, request: HTTPConnection) -> Verdict:
+async def _call_auth(auth: Auth, request: HTTPConnection) -> AuthResult:
     try:
-        verdict = auth(request)
-        return await verdict if inspect.isawaitable(verdict) else verdict
+        return await call_auth(auth, request)
     except HTTPException as exc:
-        code = _CODE_OF_STATUS.get(exc.status_code, "forbidden")
+        status = exc.status_code
+        code = _CODE_OF_STATUS.get(status, "unavailable" if status >= 500 else "forbidden")
         raise RemoorError(code, str(exc.detail)) from None
+
+
+def _token(request: HTTPConnection) -> str | None:
+    return _bearer(request) or _token_in_cookie(request)
 
 
 def _bearer(request: HTTPConnection) -> str | None:
@@ -115,7 +148,7 @@ def _bearer(request: HTTPConnection) -> str | None:
     return token.encode("latin-1").strip().decode(errors="replace")
 
 
-def _remembered(request: HTTPConnection) -> str | None:
+def _token_in_cookie(request: HTTPConnection) -> str | None:
     with suppress(ValueError):
         value = request.cookies.get(_cookie_name(request), "")
         return base64.urlsafe_b64decode(value + "==").decode()
@@ -147,11 +180,3 @@ def _split(authority: str) -> tuple[str, int | None]:
         return parts.hostname or "", parts.port
     except ValueError:
         return "", None
-
-
-def _is_local(name: str) -> bool:
-    try:
-        address = ipaddress.ip_address(name)
-    except ValueError:
-        return name == "localhost" or name.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified

@@ -1,31 +1,35 @@
 """A supervisor's counts for Prometheus. No label holds a tenant, a key or any user's text."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-if TYPE_CHECKING:
-    from remoor import Supervisor
+from remoor.web._backend import Health
 
-# A series that starts at zero has a rate from its first event on.
-STATES = ("idle", "running", "reloading", "closing")
+# These labels are always present, at zero if need be. Prometheus would otherwise compute no rate
+# for the first event of each.
+STATES = ("idle", "running", "waiting", "reloading", "closing")
 REASONS = ("grace", "ttl", "evicted", "retention")
 STATUSES = ("completed", "failed", "cancelled", "timed_out", "interrupted")
 
 
 class Metrics(Collector):
-    """What `/metrics` serves. A host can also register it in a registry of its own."""
+    """A Prometheus collector of a supervisor's counts. It is what `/metrics` serves.
 
-    def __init__(self, supervisor: "Supervisor") -> None:
+    To serve them with your own: `prometheus_client.REGISTRY.register(Metrics(supervisor))`.
+    """
+
+    def __init__(self, supervisor: Health) -> None:
         self._supervisor = supervisor
 
     def describe(self) -> list[Metric]:
-        return []  # Or registering would collect, perhaps before the supervisor runs.
+        """Return nothing, so that registering does not collect before the supervisor runs."""
+        return []
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the present value of each metric."""
         stats = self._supervisor.stats()
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         sessions = gauge("remoor_sessions", "Sessions in memory.", labels=["state"])
@@ -36,6 +40,8 @@ class Metrics(Collector):
         yield _fill(turns, STATUSES, stats.turns)
         yield counter("remoor_agent_restarts", "Agents restarted.", stats.agent_restarts)
         yield counter("remoor_worker_restarts", "Workers replaced.", stats.worker_restarts)
+        dropped = stats.notifications_dropped
+        yield counter("remoor_notifications_dropped", "Events that on_event never took.", dropped)
         yield gauge("remoor_connections", "Connected clients.", stats.connections)
         yield gauge("remoor_queued_turns", "Turns waiting to run.", stats.queued_turns)
         yield gauge("remoor_mailbox_depth", "Messages waiting for actors.", stats.mailbox_depth)

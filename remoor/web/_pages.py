@@ -2,18 +2,18 @@
 
 import zlib
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Route
 
-from remoor.web._bundle import bundle
-
+STATIC = Path(__file__).with_name("static")
 MEDIA_TYPES = {
     "css": "text/css",
     "html": "text/html",
     "js": "text/javascript",
+    "mjs": "text/javascript",
     "svg": "image/svg+xml",
     "ts": "text/plain",
 }
@@ -21,7 +21,7 @@ HEADERS = {
     "cache-control": "no-cache",
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
-    # Nothing from outside, nothing inline, no framing, and no way to turn text into markup.
+    # The console shows users' text, so forbid outside and inline scripts, framing, and innerHTML.
     "content-security-policy": (
         "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
         " object-src 'none'; require-trusted-types-for 'script'"
@@ -29,21 +29,28 @@ HEADERS = {
 }
 
 
-async def page(request: Request) -> Response:
-    name = request.path_params.get("name", "index.html")
-    if (body := _load().get(name)) is None:
-        raise HTTPException(404)
+def page_routes() -> list[Route]:
+    """A route for each file, and `/` for the console."""
+    return [_route("/", "index.html"), *(_route(f"/{name}", name) for name in _files())]
+
+
+def _route(path: str, name: str) -> Route:
+    body = _files()[name]
     headers = {**HEADERS, "etag": f'"{zlib.crc32(body):x}"'}
-    if request.headers.get("if-none-match") == headers["etag"]:
-        return Response(status_code=304, headers=headers)
-    return Response(body, headers=headers, media_type=MEDIA_TYPES[name.rpartition(".")[2]])
+
+    async def page(request: Request) -> Response:
+        if request.headers.get("if-none-match") == headers["etag"]:
+            return Response(status_code=304, headers=headers)
+        return Response(body, headers=headers, media_type=MEDIA_TYPES[name.rpartition(".")[2]])
+
+    return Route(path, page)
 
 
 @cache
-def _load() -> dict[str, bytes]:
-    pages = {
-        file.name: file.read_bytes()
-        for file in (files("remoor.web") / "static").iterdir()
-        if file.name.rpartition(".")[2] in MEDIA_TYPES
+def _files() -> dict[str, bytes]:
+    """They are read together and once, so that an upgrade on disk cannot mix two versions."""
+    return {
+        file.relative_to(STATIC).as_posix(): file.read_bytes()
+        for file in STATIC.rglob("*")
+        if file.suffix[1:] in MEDIA_TYPES
     }
-    return pages | {"remoor.js": bundle("remoor.js", pages)}

@@ -1,4 +1,8 @@
-"""Any node serves any session: a client's requests go on to the holder, and replies come back."""
+"""Forwarding, by which any node serves any session.
+
+The node that has a session loaded is its holder. Another node passes its client's requests on to
+the holder, and passes the replies back.
+"""
 
 import asyncio
 from collections.abc import Coroutine
@@ -7,7 +11,7 @@ from typing import Any
 
 from remoor._link.link import Link
 from remoor.actors.effects import Consult, Forward
-from remoor.actors.messages import From, Surveyed
+from remoor.actors.messages import Call, Surveyed
 from remoor.actors.runtime import Actor
 from remoor.actors.storage import Holder
 from remoor.protocol import client as c
@@ -15,8 +19,8 @@ from remoor.protocol.errors import RemoorError
 from remoor.protocol.link import VERSION
 from remoor.protocol.peer import CLIENT_GONE
 from remoor.supervisor.cluster.peers import Peers
-from remoor.supervisor.frontend import Connection
 from remoor.supervisor.node import Node
+from remoor.supervisor.transport.frontend import Connection
 
 
 class Forwarding:
@@ -30,61 +34,72 @@ class Forwarding:
         node.performers[Consult] = lambda actor, effect: self.spawn(self._consult(actor, effect))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work` as a task, and keep a reference so that it is not garbage-collected."""
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
     def _forward(self, actor: Actor, effect: Forward) -> None:
-        asker, holder = effect.asker, effect.holder
-        connection = self._node.frontend.connections.get(asker.peer.connection)
+        call, holder = effect.call, effect.holder
+        connection = self._node.frontend.connections.get(call.peer.connection)
         if connection is None:
             return
-        if connection.admission.forwarded and not isinstance(asker.request, c.Unname):
-            connection.send(actor, _try_again(asker.request.id))  # One hop, or start over.
+        if connection.admission.forwarded and not isinstance(call.request, c.Unname):
+            # The session has moved. A second hop could lead in a circle, so the client retries.
+            connection.send(actor, _try_again(call.request.id))
             return
         if holder.node not in connection.upstreams:
             connection.upstreams[holder.node] = Upstream(self, connection, holder)
-        connection.upstreams[holder.node].tell(asker)
+        connection.upstreams[holder.node].tell(call)
 
     async def _consult(self, directory: Actor, effect: Consult) -> None:
-        """If the holder does not answer, the listing shows what the store has."""
+        """Ask a holder to describe its sessions for a listing.
+
+        If the holder does not answer, the listing shows what the store has.
+        """
         infos: list[c.Info] = []
         with suppress(RemoorError, TimeoutError):
-            async with asyncio.timeout(self._node.world.policy.lease):
+            async with asyncio.timeout(self._node.context.policy.lease):
                 outgoing = await self.peers.reach(effect.holder)
                 infos = await outgoing.survey(effect.tenant, effect.keys)
         directory.tell(Surveyed(effect.listing, infos))
 
 
 class Upstream:
-    """One client's connection to one holder. To the front-end it stands for the sessions there."""
+    """One client's connection to one holder.
+
+    The front-end treats it as the actor of every session that the client has open on that node.
+    """
 
     def __init__(self, forwarding: Forwarding, connection: Connection, holder: Holder) -> None:
         self._connection = connection
         self._holder = holder
         self._link: Link | None = None
-        self._early: list[c.Request] = []
+        self._unsent: list[c.Request] = []
+        """Requests that wait for the holder's `Welcome`, which says what it understands."""
+        self._missing_features: frozenset[str] | None = None
         self._unanswered: set[int] = set()
-        """Requests with no handle. The others are sent again when their handle has moved."""
+        """The ids of unanswered requests that use no handle, which are refused if the link is lost.
+        The client sends the others again by itself, once it is told that their handle moved."""
         self._closed = False
         forwarding.spawn(self._connect(forwarding.peers))
 
     @property
     def backlog(self) -> int:
-        return len(self._early)
+        return len(self._unsent)
 
     def tell(self, message: object) -> None:
-        if not isinstance(message, From):
+        if not isinstance(message, Call):
             return
         request = message.request
         if not isinstance(request, c.HandleRequest):
             self._unanswered.add(request.id)
-        if self._link:
-            self._link.send(request)
+        if self._missing_features is None:
+            self._unsent.append(request)
         else:
-            self._early.append(request)
+            self._send(request)
 
     def close(self, client_gone: bool) -> None:
-        """Unless it is told that the client has gone, the holder expects it back."""
+        """Close the tunnel. Unless `client_gone`, the holder expects the client to return."""
         self._closed = True
         if self._link:
             self._link.close(
@@ -103,12 +118,24 @@ class Upstream:
             peer = self._connection.peer
             self._link = Link(outgoing.tunnel(peer), c.TO_CLIENT, self._receive, self._lost)
             self._link.send(c.Hello(VERSION, peer.client))
-            self._link.flush()  # The frame that has the hello must be small.
-            for request in self._early:
-                self._link.send(request)
-            self._early.clear()
+
+    def _send(self, request: c.Request) -> None:
+        """The client knows only this node's features, and the holder may be an older version."""
+        assert self._link is not None and self._missing_features is not None
+        try:
+            request.check_features(self._missing_features, "the node that holds this session")
+        except RemoorError as exc:
+            if request.traits.replies:
+                self._receive(c.Refused(request.id, exc.code, exc.message))
+        else:
+            self._link.send(request)
 
     def _receive(self, message: object) -> None:
+        if isinstance(message, c.Welcome):
+            self._missing_features = message.missing_features()
+            unsent, self._unsent = self._unsent, []
+            for request in unsent:
+                self._send(request)
         if isinstance(message, c.Reply):
             self._unanswered.discard(message.id)
         if isinstance(message, c.Reply | c.Changed | c.Detached | c.Moved):

@@ -1,4 +1,4 @@
-"""A node's lease: one row, on the database's clock, renewed for all its sessions at once."""
+"""A node's lease: one row that expires on the database's clock, and covers all its sessions."""
 
 import asyncio
 import time
@@ -10,14 +10,18 @@ from typing import Any
 from remoor.actors.storage import Holder
 from remoor.protocol.errors import RemoorError
 from remoor.supervisor.store.postgres import NODE_NAME, Postgres, unreachable
+from remoor.supervisor.store.schema import FORMAT
 
-RENEWALS = 5
-"""Per lease."""
-TRUSTED = 0.8
-"""The part of a lease for which a node acts on it. In the rest, its keepers kill its agents."""
+RENEWALS_PER_LEASE = 5
+USABLE_FRACTION = 0.8
+"""A node runs agents only for this part of an unrenewed lease. The rest is a margin, in which its
+keepers kill those agents before another node can start them again."""
 LEAVE_SECONDS = 2
 
 _EXPIRY = "clock_timestamp() + make_interval(secs => ?)"
+_JOIN = f"""
+    INSERT INTO nodes (address, public_key, secret, expires, format)
+    VALUES (?, ?, ?, {_EXPIRY}, {FORMAT}) RETURNING id"""
 _COUNT_DEPARTURE = """
     UPDATE meta SET value = (value::bigint + 1)::text
     WHERE name = 'departures' AND EXISTS (SELECT FROM gone)"""
@@ -28,12 +32,14 @@ _RENEW = f"""
     SELECT (SELECT value FROM meta WHERE name = 'departures'),
         EXISTS (SELECT FROM nodes WHERE expires <= clock_timestamp())
     FROM renewed"""
-# A node that stalled inside a transaction still locks its row, and would never be swept.
+# A node that stalled inside a transaction still locks its row, so the row could never be deleted
+# unless that node's connection is ended first.
 _DISCONNECT = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE datname = current_database() AND usename = current_user AND application_name IN (
+    WHERE datname = current_database() AND usename = current_user AND xact_start IS NOT NULL
+    AND application_name IN (
         SELECT ?::text || id FROM nodes WHERE expires <= clock_timestamp())"""
-_SWEEP = f"""
+_DELETE_EXPIRED = f"""
     WITH gone AS (
         DELETE FROM nodes WHERE id IN (
             SELECT id FROM nodes WHERE expires <= clock_timestamp() FOR UPDATE SKIP LOCKED)
@@ -43,10 +49,11 @@ _LEAVE = f"WITH gone AS (DELETE FROM nodes WHERE id = ? RETURNING id) {_COUNT_DE
 
 
 class Lease:
-    """It has a connection of its own, so that no commit can delay a renewal.
+    """Takes a lease of `seconds`, keeps renewing it, and sets `lost` if that fails.
 
-    `on_renewed` gets the `time.monotonic()` until which the node may run agents. `on_departure`
-    is called when another node has left or been swept, and its sessions are free.
+    It has a connection and a thread of its own, so that a slow commit cannot delay a renewal.
+    `on_renewed` gets the `time.monotonic()` until which the node may run agents. `on_departure` is
+    called when another node has left or expired, so that its sessions are free to be loaded.
     """
 
     def __init__(
@@ -67,27 +74,25 @@ class Lease:
         self._number = 0
         self._until = 0.0
 
-    async def take(self, card: Holder) -> int:
+    async def take(self, identity: Holder) -> int:
         """Join as a new node, and return its fencing number."""
-        asked = time.monotonic()
-        insert = (
-            f"INSERT INTO nodes (address, public_key, secret, expires) VALUES (?, ?, ?, {_EXPIRY})"
-        )
+        sent_at = time.monotonic()
         try:
             async with asyncio.timeout(self._seconds):
-                rows = await self._execute(f"{insert} RETURNING id", (*card[1:], self._seconds))
+                rows = await self._execute(_JOIN, (*identity[1:], self._seconds))
         except TimeoutError:
             raise unreachable(TimeoutError("it did not answer")) from None
         self._number = int(rows[0][0])
-        self._extend(asked)
-        self._renewing = asyncio.create_task(self._keep(), name="remoor renewal")
+        self._extend(sent_at)
+        self._renewing = asyncio.create_task(self._keep_renewing(), name="remoor renewal")
         return self._number
 
     async def give_up(self) -> None:
+        """Stop renewing and delete the row, so that other nodes need not wait for it to expire."""
         if self._renewing:
             self._renewing.cancel()
         try:
-            with suppress(RemoorError, TimeoutError):  # Then it runs out by itself.
+            with suppress(RemoorError, TimeoutError):  # The lease then expires by itself.
                 async with asyncio.timeout(LEAVE_SECONDS):
                     await self._execute(_LEAVE, (self._number,))
         finally:
@@ -95,7 +100,7 @@ class Lease:
             self._thread.submit(self._driver.close)
             self._thread.shutdown(wait=False)
 
-    async def _keep(self) -> None:
+    async def _keep_renewing(self) -> None:
         seen = None
         with suppress(TimeoutError):
             while time.monotonic() < self._until:
@@ -103,33 +108,37 @@ class Lease:
                     try:
                         departures = await self._renew()
                     except RemoorError:
-                        await asyncio.sleep(self._seconds / RENEWALS / 4)
+                        await asyncio.sleep(self._seconds / RENEWALS_PER_LEASE / 4)
                         continue
                 if departures is None:
                     break
                 if departures != seen:
                     seen = departures
                     self._on_departure()
-                await asyncio.sleep(self._seconds / RENEWALS)
+                await asyncio.sleep(self._seconds / RENEWALS_PER_LEASE)
         self.lost.set()
 
     async def _renew(self) -> str | None:
-        """Returns the count of departures, or None if the lease is gone."""
-        asked = time.monotonic()
+        """Renew the lease, and delete other nodes' expired ones.
+
+        Returns how many nodes have ever left the cluster, or None if this node's lease is gone.
+        """
+        sent_at = time.monotonic()
         rows = await self._execute(_RENEW, (self._seconds, self.draining, self._number))
-        if not rows or time.monotonic() >= self._until:  # Then the keepers have acted already.
+        # A renewal that comes too late is of no use: the keepers have killed the workers by then.
+        if not rows or time.monotonic() >= self._until:
             return None
-        self._extend(asked)
+        self._extend(sent_at)
         departures, any_expired = rows[0]
         if any_expired:
             await self._execute(_DISCONNECT, (NODE_NAME,))
-            if swept := await self._execute(_SWEEP):
-                ((departures,),) = swept
+            if deleted := await self._execute(_DELETE_EXPIRED):
+                ((departures,),) = deleted
         return str(departures)
 
-    def _extend(self, asked: float) -> None:
-        """Counted from the asking, which is before the database read its own clock."""
-        self._until = asked + self._seconds * TRUSTED
+    def _extend(self, sent_at: float) -> None:
+        """Count from when the request was sent, so that our deadline is before the database's."""
+        self._until = sent_at + self._seconds * USABLE_FRACTION
         self._on_renewed(self._until)
 
     async def _execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:

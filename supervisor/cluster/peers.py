@@ -1,7 +1,8 @@
-"""The links between nodes: one for each pair and direction, encrypted, with clients in tunnels.
+"""The encrypted links between nodes. Each forwarded client travels in a tunnel on one of them.
 
-A node publishes its address, its CURVE key and a secret in the database. The key proves the node
-to whoever dials it, and the secret proves that the dialler can read the database.
+There is one link for each pair of nodes and each direction. A node publishes its address, its CURVE
+key and a secret in the database. The key proves the node's identity to whoever connects. Knowing
+the secret proves that the connecting side can read the database, and so belongs to the cluster.
 """
 
 import asyncio
@@ -28,18 +29,24 @@ from remoor.protocol.grant import Grant
 from remoor.protocol.link import VERSION, Ping
 from remoor.protocol.peer import PEER, Survey
 from remoor.protocol.worker import Tunnel
-from remoor.supervisor.frontend import HELLO_BYTES, Admission
-from remoor.supervisor.listening import Listener
 from remoor.supervisor.node import Node
+from remoor.supervisor.transport.frontend import HELLO_BYTES, Admission
+from remoor.supervisor.transport.zmq_listener import Listener
 
 DIAL_SECONDS = 1.5
 MAX_REPORTED = 256
 
-_passport = msgspec.json.Decoder(tuple[Grant, tuple[str, ...]]).decode
+_decode_label = msgspec.json.Decoder(tuple[Grant, tuple[str, ...]]).decode
+"""A tunnel's label carries the grant and the lineage of the client that is forwarded in it."""
 
 
 class Peers:
-    def __init__(self, address: Address, patience: float, value_bytes: int) -> None:
+    """This node's port for other nodes, and the links that it has opened to them.
+
+    A link on which nothing arrives for `silence_timeout` seconds counts as lost.
+    """
+
+    def __init__(self, address: Address, silence_timeout: float, value_bytes: int) -> None:
         public, private = keygen()
         self._max_frame = value_bytes + 2 * FRAME_SLACK
         self._listener = Listener(
@@ -49,16 +56,17 @@ class Peers:
             max_frame=self._max_frame,
             on_displaced=lambda: None,
         )
-        self.card = Holder(0, self._listener.address, public, secrets.token_hex(32))
-        self._patience = patience
+        self.identity = Holder(0, self._listener.address, public, secrets.token_hex(32))
+        """What this node publishes in the database. The database assigns the number."""
+        self._silence_timeout = silence_timeout
         self._node: Node | None = None
         self._dialled: dict[int, asyncio.Task[Outgoing]] = {}
         self._accepted: set[Link] = set()
         self._reported: deque[int] = deque(maxlen=MAX_REPORTED)
-        """The nodes that the log says are unreachable."""
+        """The nodes that have been logged as unreachable, so that each is logged only once."""
 
     def serve(self, node: Node | None) -> None:
-        """Work for this epoch's node. Links do not outlive an epoch."""
+        """Close all links, and pass new ones to `node`. Between two epochs, `node` is None."""
         self._node = node
         for link in list(self._accepted):
             link.lost("the epoch has ended")
@@ -72,7 +80,7 @@ class Peers:
         await self._listener.close()
 
     async def reach(self, holder: Holder) -> "Outgoing":
-        """Raises `RemoorError` if the node does not answer promptly."""
+        """Return the link to `holder`, connecting if need be. Raises `unavailable` on failure."""
         if self._node is None:
             raise RemoorError("unavailable", "the epoch has ended")
         task = self._dialled.get(holder.node)
@@ -93,7 +101,7 @@ class Peers:
         try:
             async with asyncio.timeout(DIAL_SECONDS):
                 outgoing = Outgoing(await dial(parse(holder.address), holder.public_key), forget)
-                await outgoing.greet(holder.secret, self._patience)
+                await outgoing.authenticate(holder.secret, self._silence_timeout)
         except BaseException as exc:
             forget()
             if outgoing:
@@ -115,7 +123,9 @@ class Peers:
     def _accept(self, channel: Channel) -> None:
         def admit(hello: object) -> None:
             secret = (hello.token or "") if isinstance(hello, Hello) else ""
-            if not (self._node and hmac.compare_digest(secret.encode(), self.card.secret.encode())):
+            if not (
+                self._node and hmac.compare_digest(secret.encode(), self.identity.secret.encode())
+            ):
                 link.drop(RemoorError("unauthorized", "this is not a node of this cluster"))
                 return
             channel.admit()
@@ -134,12 +144,12 @@ class Peers:
 
         link = Link(channel, PEER, admit, lost)
         link.max_frame = HELLO_BYTES
-        link.watch(self._patience)
+        link.watch(self._silence_timeout)
         tunnels = Tunnels(link, self._tunnel_opened)
         self._accepted.add(link)
 
-    def _tunnel_opened(self, passport: str, channel: Channel) -> None:
-        grant, lineage = _passport(passport)
+    def _tunnel_opened(self, label: str, channel: Channel) -> None:
+        grant, lineage = _decode_label(label)
         if self._node:
             self._node.frontend.accept(channel, Admission(grant, lineage=lineage, forwarded=True))
         else:
@@ -147,7 +157,7 @@ class Peers:
 
 
 class Outgoing:
-    """A link that this node dialled."""
+    """A link that this node opened to another."""
 
     def __init__(self, channel: Channel, on_lost: Callable[[], None]) -> None:
         self.link = Link(channel, PEER, self._receive, self._lost)
@@ -157,20 +167,22 @@ class Outgoing:
         self._surveys: dict[int, asyncio.Future[list[Info]]] = {}
         self._answered = asyncio.Event()
 
-    async def greet(self, secret: str, patience: float) -> None:
+    async def authenticate(self, secret: str, silence_timeout: float) -> None:
+        """Present the other node's secret. Raises `unavailable` if that node hangs up."""
         self.link.on_ack = self._answered.set
         self.link.send(Hello(VERSION, "node", secret))
         self.link.send(Ping())
         await self._answered.wait()
         if self.link.closed:
             raise RemoorError("unavailable", "it is not serving")
-        self.link.watch(patience)
+        self.link.watch(silence_timeout)
 
     def tunnel(self, peer: messages.Peer) -> Channel:
-        """A connection on which the holder treats a client as this node does."""
+        """Open a connection on which the other node gives `peer` the rights that it has here."""
         return self._tunnels.open(msgspec.json.encode((peer.grant, peer.lineage)).decode())
 
     async def survey(self, tenant: str, keys: list[str]) -> list[Info]:
+        """Ask the other node to describe these sessions. Returns none if the link is lost."""
         if self.link.closed:
             return []
         number = next(self._numbers)

@@ -1,64 +1,92 @@
-"""The store's SQL, over a thin driver. All of it blocks, and runs on the store's own thread."""
+"""`Database`: commits the actors' writes, and answers their queries.
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Protocol
-
-import msgspec
-
-from remoor.actors import storage as q
-from remoor.protocol.client import Entry
-from remoor.protocol.policy import KIB, MIB
-from remoor.supervisor.store import writing
-from remoor.supervisor.store.pointing import is_bind, point
-
-CALL_SECONDS = 24 * 3600
-"""For how long the outcome of a bind or an unbind is kept for a retry."""
-LEAST_PROBE, MOST_PROBE = 256 * KIB, 64 * MIB
-"""A probe is as large as the commit that failed, or that one would come and fail again."""
-PAGE_ROWS = 256
-
-_entries = msgspec.msgpack.Decoder(list[Entry]).decode
-_pointed = msgspec.msgpack.Decoder(q.Pointed).decode
-
-_LAST_EVENTS = """
-    SELECT s.key, s.id, s.record, e.last, e.size, e.heard FROM sessions s
-    LEFT JOIN events e ON e.session = s.id
-        AND e.last = (SELECT max(last) FROM events WHERE session = s.id)
+Everything here blocks, and runs on the store's own thread.
 """
 
+import math
+import time
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any
 
-class Driver(Protocol):
-    def execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        """Run one statement, with `?` for each value, and return its rows."""
+from remoor.actors import storage as q
+from remoor.protocol.policy import KIB, MIB
+from remoor.supervisor.store import (
+    calls,
+    copying,
+    listing,
+    names,
+    outbox,
+    sessions,
+    states,
+    steps,
+    turns,
+)
+from remoor.supervisor.store.erasing import Eraser
+from remoor.supervisor.store.events import Events
+from remoor.supervisor.store.merging import merged
+from remoor.supervisor.store.query_queue import Answer, Paused
+from remoor.supervisor.store.sql import SLICE_BYTES, Driver, Slices, Sql, reason
 
-    def begin(self) -> None:
-        """Start a transaction that may write. Raises if this writer has been fenced off."""
+MIN_PROBE_BYTES, MAX_PROBE_BYTES = 256 * KIB, 64 * MIB
+"""After a failed commit, a test write called a probe finds out when the store has room again. The
+probe is as large as that commit. A smaller one could succeed, only for the commit to fail again."""
 
-    def close(self) -> None: ...
+# Children close with their parent, so one that is active or has a schedule spares its ancestors.
+_NO_DESCENDANT_IS_SPARED = """NOT EXISTS (
+    WITH RECURSIVE descendants AS (
+        SELECT id, inactive_since FROM sessions WHERE parent = s.id
+        UNION ALL
+        SELECT c.id, c.inactive_since FROM sessions c JOIN descendants d ON c.parent = d.id)
+    SELECT 1 FROM descendants WHERE inactive_since IS NULL)"""
 
 
 class Database:
-    def __init__(self, driver: Driver, unix: Callable[[], float] = time.time) -> None:
+    """`events` makes the keeper of the logs, which depends on the kind of database."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        unix: Callable[[], float] = time.time,
+        events: Callable[[Sql], Events] = Events,
+    ) -> None:
         self.driver = driver
-        self.execute = driver.execute
+        self.sql = sql = Sql(driver)
+        self.events = events(sql)
         self._unix = unix
-        self._wanted = LEAST_PROBE
-        self.finders: dict[type, Callable[[Any], Any]] = {
+        self._probe_bytes = MIN_PROBE_BYTES
+        eraser = Eraser(sql, self.events, unix)
+        self.query_handlers: dict[type, Callable[[Any], Any]] = {
             q.Load: self.load,
-            q.ReadLog: self._read_log,
-            q.Recall: self._recall,
-            q.Resolve: lambda query: self._resolve(query.tenant, query.name),
-            q.Point: self.point,
+            q.FindActive: lambda _: self.find("state = 'active' AND state <> 'hibernated'"),
+            q.FindInactive: self._find_inactive,
+            q.FindAlarms: self._find_alarms,
+            q.FindChildren: partial(sessions.children, sql),
+            q.ReadLog: self.events.read,
+            q.LoadOutcome: partial(turns.load_outcome, sql),
+            q.ReadTurns: partial(turns.read, sql),
+            q.ReadSteps: partial(steps.read, sql),
+            q.LoadState: lambda query: states.read(sql, query.id, query.seq),
+            q.Resolve: lambda query: names.resolve(sql, query.tenant, query.name),
+            q.SetName: lambda query: names.set_name(sql, query, unix()),
             q.Page: self.page,
-            q.Restless: self.restless,
-            q.Rested: self.rested,
+            q.Inbox: partial(listing.inbox, sql),
+            q.CopyHistory: lambda query: copying.copy_history(sql, self.events, query, unix()),
+            q.ClaimNotifications: partial(outbox.claim, sql),
+            q.HasNotifications: partial(outbox.has, sql),
+            q.Tidy: eraser.tidy,
+            q.Purge: eraser.purge,
         }
+        """Each returns the answer, or is a generator that returns it after several slices."""
 
     def run(
-        self, writes: list[q.Write], queries: list[q.Query], probe: bool
-    ) -> tuple[str | None, list[q.Found | q.Failed]]:
+        self, writes: list[q.Write], queries: list[q.Query | Paused], probe: bool
+    ) -> tuple[str | None, list[Answer]]:
+        """Commit `writes` in one transaction, and then work on `queries`. This does not raise.
+
+        With `probe`, a test write comes first. Returns why the commit failed, or None, and the
+        answers to as many of the queries as fit in one slice.
+        """
         error = None
         try:
             if probe:
@@ -68,147 +96,85 @@ class Database:
         except Exception as exc:
             error = reason(exc)
             if not probe:
-                self._wanted = min(LEAST_PROBE + sum(map(_payload, writes)), MOST_PROBE)
-        answers: list[q.Found | q.Failed] = []
-        for query in queries:
-            try:
-                answers.append(q.Found(query, self.finders[type(query)](query)))
-            except Exception as exc:
-                answers.append(q.Failed(query, reason(exc)))
-        return error, answers
+                size = MIN_PROBE_BYTES + sum(write.weight for write in writes)
+                self._probe_bytes = min(size, MAX_PROBE_BYTES)
+        return error, self.answer(queries)
 
     def commit(self, writes: list[q.Write]) -> None:
-        with self.transaction():
-            writing.apply(self.execute, writes)
+        sql, writes = self.sql, merged(writes)
+        kept, erased = [w for w in writes if not w.erase], [w for w in writes if w.erase]
+        beyond_outputs = [w for w in kept if not w.may_wait]
+        with sql.transaction():
+            if erased:  # This comes first, because a new session may have the key of one of them.
+                sessions.erase(sql, erased)
+                self.events.forget(w.id for w in erased)
+            if beyond_outputs:
+                for module in (sessions, turns, states, steps):
+                    module.write(sql, beyond_outputs)
+            self.events.write(kept)
+            outbox.write(sql, writes)
+            for w in writes:
+                for call in w.calls:
+                    calls.record(sql, w.tenant, call, b"", self._unix())
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        try:
-            self.driver.begin()
-            yield
-            self.execute("COMMIT")
-        except BaseException:
-            with suppress(Exception):  # A failure may have rolled it back already.
-                self.execute("ROLLBACK")
-            raise
+    def answer(self, queries: list[q.Query | Paused]) -> list[Answer]:
+        answers: list[Answer] = []
+        self.sql.work = 0
+        for query in queries:
+            answers.append(self._work_on(query))
+            if self.sql.work >= SLICE_BYTES or isinstance(answers[-1], Paused):
+                break
+        return answers
+
+    # A cluster extends these.
 
     def load(self, query: q.Load) -> q.Stored:
-        tenant, key = query.tenant.encode(), query.key.encode()
-        names = self._names(tenant, key, key).get(key, {})
-        rows = self.execute(f"{_LAST_EVENTS} WHERE s.tenant = ? AND s.key = ?", (tenant, key))
-        if not rows:
-            return q.Stored(None, names)
-        if not rows[0][2]:  # Its creation was cut short after it had claimed a name.
-            with self.transaction():
-                for table in ("names", "sessions"):
-                    self.execute(f"DELETE FROM {table} WHERE tenant = ? AND key = ?", (tenant, key))
-            return q.Stored(None, {})
-        parts = self.execute("SELECT name, data FROM parts WHERE session = ?", (rows[0][1],))
-        return _stored(rows[0], names, {name.decode(): data for name, data in parts})
+        if stored := sessions.load(self.sql, self.events, query.tenant, query.key):
+            return stored
+        served = query.call and calls.outcome(self.sql, query.tenant, query.call) is not None
+        return q.Stored(None, {}, call_was_served=bool(served))
 
-    def point(self, query: q.Point) -> q.Pointed:
-        tenant, name, call = query.tenant.encode(), query.name.encode(), query.call.encode()
-        with self.transaction():
-            self.lock_name(tenant, name)
-            before = self._resolve(query.tenant, query.name)
-            sql = "SELECT outcome FROM calls WHERE tenant = ? AND call = ?"
-            if first := self.execute(sql, (tenant, call)):
-                return _pointed(first[0][0])._replace(now=before)
-            if is_bind(query) and not self._has_session(tenant, query.key or ""):
-                return q.Pointed(False, before, before)
-            result = point(query, before)
-            if result.now != before:  # Writing it back could undo another node's erase.
-                self.execute("DELETE FROM names WHERE tenant = ? AND name = ?", (tenant, name))
-                if now := result.now:
-                    row = (tenant, name, now.key.encode(), now.stamp.encode())
-                    self.execute("INSERT INTO names VALUES (?, ?, ?, ?)", row)
-            if query.claim is None:
-                made, outcome = self._unix(), msgspec.msgpack.encode(result)
-                self.execute("DELETE FROM calls WHERE made < ?", (made - CALL_SECONDS,))
-                self.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", (tenant, call, made, outcome))
-            elif result.done and result.now:
-                sql = "INSERT INTO sessions VALUES (?, ?, '', ?, NULL, ?) ON CONFLICT DO NOTHING"
-                key = result.now.key.encode()
-                self.execute(sql, (tenant, key, key, b""))
-            return result
+    def page(self, query: q.Page) -> Slices[q.Listed]:
+        return listing.page(self.sql, self.events, query)
 
-    def lock_name(self, tenant: bytes, name: bytes) -> None:
-        """With one writer, the transaction is lock enough."""
+    def find(self, condition: str, *values: Any, first: str = "") -> list[tuple[Any, ...]]:
+        """The tenant and key of the sessions that meet a condition, and that this node may load.
 
-    def restless(self, query: q.Restless) -> list[tuple[str, str]]:
-        return addresses(self.execute("SELECT tenant, key FROM sessions WHERE rested IS NULL"))
+        `first` names any columns to give before those two, each followed by a comma.
+        """
+        select = f"SELECT {first} tenant, key FROM sessions s WHERE {condition}"
+        rows = self.sql.execute(select, *values)
+        return [(*rest, tenant.decode(), key.decode()) for *rest, tenant, key in rows]
 
-    def rested(self, query: q.Rested) -> list[tuple[str, str]]:
-        sql = "SELECT tenant, key FROM sessions WHERE rested <= ? ORDER BY rested LIMIT ?"
-        return addresses(self.execute(sql, (query.before, query.limit)))
+    def _find_inactive(self, query: q.FindInactive) -> list[tuple[str, str]]:
+        condition = f"inactive_since <= ? AND {_NO_DESCENDANT_IS_SPARED} ORDER BY inactive_since"
+        condition += " LIMIT ?"
+        return self.find(condition, query.before, query.limit)
 
-    def _has_session(self, tenant: bytes, key: str) -> bool:
-        sql = "SELECT 1 FROM sessions WHERE tenant = ? AND key = ? AND id <> ''"
-        return bool(self.execute(sql, (tenant, key.encode())))
+    def _find_alarms(self, query: q.FindAlarms) -> list[q.Alarm]:
+        wake_at, tenant, key = query.after or (-math.inf, "", "")
+        order = "wake_at, tenant, key"
+        condition = f"wake_at IS NOT NULL AND ({order}) > (?, ?, ?) ORDER BY {order} LIMIT ?"
+        values = (wake_at, tenant.encode(), key.encode(), query.limit)
+        return [q.Alarm(*row) for row in self.find(condition, *values, first="wake_at,")]
 
-    def _read_log(self, query: q.ReadLog) -> list[Entry]:
-        """Sizes first, so that only as many rows are read as the reader has credit for."""
-        rows = self.execute(
-            "SELECT last, size FROM events WHERE session = ? AND last >= ? ORDER BY last LIMIT ?",
-            (query.id, query.seq, PAGE_ROWS),
-        )
-        if not rows:
-            return []
-        last = max(last for last, size in rows if size <= rows[0][1] + query.weight)
-        blobs = self.execute(
-            "SELECT entries FROM events WHERE session = ? AND last BETWEEN ? AND ? ORDER BY last",
-            (query.id, query.seq, last),
-        )
-        return [entry for (blob,) in blobs for entry in _entries(blob)]
-
-    def _recall(self, query: q.Recall) -> bytes | None:
-        sql = "SELECT data FROM memos WHERE session = ? AND name = ?"
-        rows = self.execute(sql, (query.id, query.memo.encode()))
-        return rows[0][0] if rows else None
-
-    def _resolve(self, tenant: str, name: str) -> q.Pointer | None:
-        sql = "SELECT key, stamp FROM names WHERE tenant = ? AND name = ?"
-        rows = self.execute(sql, (tenant.encode(), name.encode()))
-        return q.Pointer(rows[0][0].decode(), rows[0][1].decode()) if rows else None
-
-    def page(self, query: q.Page) -> list[tuple[str, q.Stored]]:
-        tenant = query.tenant.encode()
-        rows = self.execute(
-            f"{_LAST_EVENTS} WHERE s.tenant = ? AND s.key > ? AND s.id <> ''"
-            " ORDER BY s.key LIMIT ?",
-            (tenant, query.after.encode(), query.limit),
-        )
-        names = self._names(tenant, rows[0][0], rows[-1][0]) if rows else {}
-        return [(row[0].decode(), _stored(row, names.get(row[0], {}), {})) for row in rows]
-
-    def _names(self, tenant: bytes, first: bytes, last: bytes) -> dict[bytes, dict[str, str]]:
-        names: dict[bytes, dict[str, str]] = {}
-        sql = "SELECT key, name, stamp FROM names WHERE tenant = ? AND key BETWEEN ? AND ?"
-        for key, name, stamp in self.execute(sql, (tenant, first, last)):
-            names.setdefault(key, {})[name.decode()] = stamp.decode()
-        return names
+    def _work_on(self, asked: q.Query | Paused) -> Answer:
+        query = asked.query if isinstance(asked, Paused) else asked
+        try:
+            if isinstance(asked, Paused):
+                work = asked.rest
+            elif not isinstance(work := self.query_handlers[type(query)](query), Generator):
+                return q.Found(query, work)
+            next(work)
+        except StopIteration as finished:
+            return q.Found(query, finished.value)
+        except Exception as exc:
+            return q.Failed(query, reason(exc))
+        return Paused(query, work)
 
     def _probe(self) -> None:
-        with self.transaction():
-            self.execute("DELETE FROM parts WHERE session = ''")
-            self.execute("INSERT INTO parts VALUES ('', ?, ?)", (b"probe", bytes(self._wanted)))
-        with self.transaction():
-            self.execute("DELETE FROM parts WHERE session = ''")
-
-
-def _payload(write: q.Write) -> int:
-    values = [entry.data for entry in write.entries] + [data for _, data in write.memos.values()]
-    return sum(len(data or b"") for data in (*values, *write.parts.values()))
-
-
-def _stored(row: Any, names: dict[str, str], parts: dict[str, bytes]) -> q.Stored:
-    _, _, record, head, size, heard = row
-    return q.Stored(record, names, parts, head or 0, size or 0, heard or 0)
-
-
-def addresses(rows: list[Any]) -> list[tuple[str, str]]:
-    return [(tenant.decode(), key.decode()) for tenant, key in rows]
-
-
-def reason(exc: Exception) -> str:
-    return (str(exc) or type(exc).__name__).splitlines()[0][:200]
+        with self.sql.transaction():
+            self.sql.execute("DELETE FROM parts WHERE session = ''")
+            self.sql.insert("parts", [("", b"probe", bytes(self._probe_bytes))])
+        with self.sql.transaction():
+            self.sql.execute("DELETE FROM parts WHERE session = ''")

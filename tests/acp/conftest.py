@@ -11,7 +11,7 @@ def scripted(tmp_path):
     return Scripted(tmp_path)
 
 
-class World:
+class Rig:
     """One supervisor, a plain client of it, and any number of editors."""
 
     def __init__(self):
@@ -27,9 +27,16 @@ class World:
         await self.serve(agent, **options)
         return await self.client.open("chat", config=config)
 
-    async def editor(self):
-        editor = await Editor().start(await self.supervisor.connect())
+    async def editor(self, **options):
+        editor = await Editor().start(await self.supervisor.connect(), **options)
         self.stack.push_async_callback(editor.quit)
+        return editor
+
+    async def opened(self, agent, **options):
+        """An editor with a new session."""
+        await self.serve(agent, **options)
+        editor = await self.editor()
+        await editor.new()
         return editor
 
     async def state(self, key):
@@ -40,7 +47,7 @@ class World:
 
 
 @pytest.fixture
-async def world():
-    world = World()
-    async with world.stack:
-        yield world
+async def rig():
+    rig = Rig()
+    async with rig.stack:
+        yield rig

@@ -35,6 +35,18 @@ def text(updates, kind="agent_message_chunk"):
     return "".join(u["content"]["text"] for u in updates if u["sessionUpdate"] == kind)
 
 
+async def say(session, input):
+    turn = await session.submit(input)
+    return text([update async for update in turn.outputs()])
+
+
+async def first(turn, kind):
+    async for event in turn:
+        if event.kind == kind:
+            return event.data
+    raise AssertionError(f"the turn had no {kind}")
+
+
 class Scripted:
     """The test's side of scripted.py."""
 
@@ -51,6 +63,9 @@ class Scripted:
     def received(self, method):
         messages = map(json.loads, (self.folder / "received").read_text().splitlines())
         return [message["params"] for message in messages if message.get("method") == method]
+
+    def order(self, name, words):
+        (self.folder / name).write_text(words)
 
     def go(self):
         (self.folder / "go").touch()
@@ -69,23 +84,23 @@ class Editor:
         ("session/set_config_option", schema.SetSessionConfigOptionResponse),
     )
 
-    async def start(self, client):
+    async def start(self, client, **options):
         ours, theirs = socket.socketpair()
         reader, self.writer = await asyncio.open_connection(sock=ours)
         self.client = client
-        self.front = asyncio.create_task(
-            remoor.acp.serve(client, *await asyncio.open_connection(sock=theirs))
+        self.serving = asyncio.create_task(
+            remoor.acp.serve(client, *await asyncio.open_connection(sock=theirs), **options)
         )
         self.wire = []
         self.asked = asyncio.Queue()
         self.connection = Connection(self._handle, self.writer, reader, observers=[self._observe])
-        await self.request("initialize", protocolVersion=1)
+        self.hello = await self.request("initialize", protocolVersion=1)
         return self
 
     async def quit(self):
         self.writer.close()
         await self.connection.close()
-        await self.front
+        await self.serving
         await self.client.aclose()
         for message in self.wire:
             if message.get("method") == "session/update":
@@ -107,14 +122,14 @@ class Editor:
             model.model_validate(result, by_name=False)
         return result
 
-    async def new(self, cwd="/project", servers=()):
-        self.opened = await self.request("session/new", cwd=cwd, mcpServers=list(servers))
+    async def new(self, cwd="/project", servers=(), **more):
+        self.opened = await self.request("session/new", cwd=cwd, mcpServers=list(servers), **more)
         self.key = self.opened["sessionId"]
         return self.key
 
-    async def load(self, key, method="session/load", servers=()):
+    async def load(self, key, method="session/load", servers=(), cwd="/project"):
         self.key = key
-        return await self.request(method, sessionId=key, cwd="/project", mcpServers=list(servers))
+        return await self.request(method, sessionId=key, cwd=cwd, mcpServers=list(servers))
 
     def prompt(self, *blocks):
         prompt = [{"type": "text", "text": b} if isinstance(b, str) else b for b in blocks]
@@ -123,6 +138,10 @@ class Editor:
         )
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return task
+
+    def set_mode(self, mode):
+        request = self.request("session/set_mode", sessionId=self.key, modeId=mode)
+        return asyncio.create_task(request)
 
     async def cancel(self):
         await self.connection.send_notification("session/cancel", {"sessionId": self.key})

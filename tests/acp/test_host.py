@@ -10,27 +10,15 @@ import pytest
 import remoor
 import remoor.acp
 from remoor.acp import _content, _host, _lines
-from tests.acp.support import PATIENCE, gone, text, until
-
-
-async def say(session, input):
-    turn = await session.submit(input)
-    return text([update async for update in turn.outputs()])
-
-
-async def first(turn, kind):
-    async for event in turn:
-        if event.kind == kind:
-            return event.data
-    raise AssertionError(f"the turn had no {kind}")
+from tests.acp.support import PATIENCE, first, gone, say, text, until
 
 
 async def outputs(turn):
     return [event.data async for event in turn if event.kind == "output"]
 
 
-async def test_text_is_a_prompt_updates_are_outputs_and_the_response_is_the_result(world, scripted):
-    session = await world.session(scripted.agent())
+async def test_text_is_a_prompt_updates_are_outputs_and_the_response_is_the_result(rig, scripted):
+    session = await rig.session(scripted.agent())
     turn = await session.submit("hello")
     assert await outputs(turn) == [
         {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "hello"}}
@@ -40,8 +28,8 @@ async def test_text_is_a_prompt_updates_are_outputs_and_the_response_is_the_resu
     assert scripted.received("session/new") == [{"cwd": os.getcwd(), "mcpServers": []}]
 
 
-async def test_a_permission_request_is_a_question(world, scripted):
-    session = await world.session(scripted.agent())
+async def test_a_permission_request_is_a_question(rig, scripted):
+    session = await rig.session(scripted.agent())
     turn = await session.submit("ask")
     question = await first(turn, "question")
     assert question["value"]["toolCall"]["title"] == "Delete it all"
@@ -66,8 +54,8 @@ def test_only_a_clear_yes_allows_and_never_for_always(answer, chosen):
     assert _content.outcome_of(answer, options[:1]) == _content.CANCELLED
 
 
-async def test_an_unanswered_permission_request_is_rejected(world, scripted):
-    session = await world.session(scripted.agent(), question_timeout=0.05)
+async def test_an_unanswered_permission_request_is_rejected(rig, scripted):
+    session = await rig.session(scripted.agent(), question_timeout=0.05)
     assert await say(session, "ask") == "asking deny"
 
 
@@ -76,10 +64,10 @@ async def test_an_unanswered_permission_request_is_rejected(world, scripted):
     [("wait", "output", "waiting stopping"), ("ask", "question", "asking cancelled")],
 )
 async def test_a_cancel_reaches_the_agent_and_its_last_updates_stay_in_the_turn(
-    world, scripted, monkeypatch, prompt, cue, said
+    rig, scripted, monkeypatch, prompt, cue, said
 ):
     monkeypatch.setattr(_host, "CANCEL_SECONDS", 60)
-    session = await world.session(scripted.agent(), kill_after=90)
+    session = await rig.session(scripted.agent(), kill_after=90)
     turn = await session.submit(prompt)
     await first(turn, cue)
     await turn.cancel()
@@ -90,10 +78,10 @@ async def test_a_cancel_reaches_the_agent_and_its_last_updates_stay_in_the_turn(
 
 
 async def test_an_agent_that_ignores_a_cancel_is_killed_with_its_children(
-    world, scripted, monkeypatch
+    rig, scripted, monkeypatch
 ):
     monkeypatch.setattr(_host, "CANCEL_SECONDS", 0.05)
-    session = await world.session(scripted.agent("load"), kill_after=90)
+    session = await rig.session(scripted.agent("load"), kill_after=90)
     turn = await session.submit("deaf")
     pids = [int(pid) for pid in text([await first(turn, "output")]).split()]
     assert not any(map(gone, pids))
@@ -104,9 +92,9 @@ async def test_an_agent_that_ignores_a_cancel_is_killed_with_its_children(
 
 @pytest.mark.parametrize("method", ["load", "resume"])
 async def test_after_a_crash_the_agent_gets_its_session_back_and_nothing_is_doubled(
-    world, scripted, method
+    rig, scripted, method
 ):
-    session = await world.session(scripted.agent(method))
+    session = await rig.session(scripted.agent(method))
     turn = await session.submit("crash")
     assert text(await outputs(turn)) == "last words"
     with pytest.raises(remoor.TurnError, match="exited with status 3 during session/prompt"):
@@ -117,8 +105,8 @@ async def test_after_a_crash_the_agent_gets_its_session_back_and_nothing_is_doub
     assert "replayed" not in text(log)
 
 
-async def test_a_crash_is_noticed_although_a_child_keeps_the_pipe_open(world, scripted):
-    session = await world.session(scripted.agent())
+async def test_a_crash_is_noticed_although_a_child_keeps_the_pipe_open(rig, scripted):
+    session = await rig.session(scripted.agent())
     turn = await session.submit("abandon")
     with pytest.raises(remoor.TurnError, match="exited with status 4"):
         await asyncio.wait_for(turn.result(), PATIENCE)
@@ -127,21 +115,21 @@ async def test_a_crash_is_noticed_although_a_child_keeps_the_pipe_open(world, sc
 
 
 async def test_after_hibernation_the_agent_has_its_session_and_its_settings(
-    world, scripted, tmp_path
+    rig, scripted, tmp_path
 ):
-    session = await world.session(scripted.agent("load"), store=tmp_path / "db", grace=0.01)
+    session = await rig.session(scripted.agent("load"), store=tmp_path / "db", grace=0.01)
     await say(session, "one")
     await say(session, {"method": "session/set_mode", "params": {"modeId": "bold"}})
     await session.detach()
-    await until(lambda: world.is_hibernated("chat"))
-    session = await world.client.open("chat")
+    await until(lambda: rig.is_hibernated("chat"))
+    session = await rig.client.open("chat")
     assert await say(session, "settings") == "bold small"
     assert await say(session, "history") == "one settings history"
 
 
 @pytest.mark.parametrize("flags", [(), ("load",)], ids=["cannot load", "lost its files"])
-async def test_an_agent_that_starts_anew_is_said_to(world, scripted, tmp_path, flags):
-    session = await world.session(scripted.agent(*flags))
+async def test_an_agent_that_starts_anew_is_said_to(rig, scripted, tmp_path, flags):
+    session = await rig.session(scripted.agent(*flags))
     await say(session, "one")
     next(tmp_path.glob("s-*")).unlink()
     await session.reload()
@@ -150,8 +138,8 @@ async def test_an_agent_that_starts_anew_is_said_to(world, scripted, tmp_path, f
     assert len(scripted.received("session/load")) == len(flags)
 
 
-async def test_a_refused_prompt_fails_its_turn_only(world, scripted):
-    session = await world.session(scripted.agent())
+async def test_a_refused_prompt_fails_its_turn_only(rig, scripted):
+    session = await rig.session(scripted.agent())
     with pytest.raises(remoor.TurnError, match="refused session/prompt: the model is overloaded"):
         await say(session, "refuse")
     assert await say(session, "history") == "refuse history"
@@ -165,32 +153,32 @@ async def test_a_refused_prompt_fails_its_turn_only(world, scripted):
         ("locked", "Authentication required; log it in"),
     ],
 )
-async def test_an_agent_that_cannot_start_says_why(world, scripted, flag, cause):
-    session = await world.session(scripted.agent(flag))
+async def test_an_agent_that_cannot_start_says_why(rig, scripted, flag, cause):
+    session = await rig.session(scripted.agent(flag))
     with pytest.raises(remoor.TurnError, match=cause):
         await say(session, "hello")
 
 
-async def test_odd_output_is_skipped_mended_or_passed_on(world, scripted):
-    session = await world.session(scripted.agent())
+async def test_odd_output_is_skipped_mended_or_passed_on(rig, scripted):
+    session = await rig.session(scripted.agent())
     mended, unknown = await outputs(await session.submit("garbage"))
     assert text([mended]) == "half \N{REPLACEMENT CHARACTER} pair"
     assert unknown == {"sessionUpdate": "from_the_future", "_meta": {"kept": True}}
     assert await say(session, "read") == "-32601"
 
 
-async def test_a_flood_arrives_whole_and_in_order(world, scripted):
-    session = await world.session(scripted.agent(), replay_bytes=256 * 1024)
+async def test_a_flood_arrives_whole_and_in_order(rig, scripted):
+    session = await rig.session(scripted.agent(), replay_bytes=256 * 1024)
     assert (await say(session, "flood 3000 1")).split() == [str(n) for n in range(3000)]
     assert len(await say(session, "flood 1 3000000")) == 3_000_000
 
 
 @pytest.mark.parametrize("size", [200_000, 900_000], ids=["over a value", "over a line"])
 async def test_an_oversized_update_fails_the_turn_and_the_session_goes_on(
-    world, scripted, monkeypatch, size
+    rig, scripted, monkeypatch, size
 ):
     monkeypatch.setattr(_lines, "MAX_LINE_BYTES", 300_000)
-    session = await world.session(scripted.agent("load"), max_message_bytes=100_000)
+    session = await rig.session(scripted.agent("load"), max_message_bytes=100_000)
     with pytest.raises(remoor.TurnError, match="too_large"):
         await say(session, f"flood 1 {size}")
     assert await say(session, "history") == "flood history"

@@ -15,6 +15,7 @@ import remoor
 from bench import processes
 from bench.__main__ import main
 from bench.agent import agent
+from bench.catalog import SCENARIOS
 from bench.harness import ROOT
 
 BENCH = [sys.executable, "-m", "bench"]
@@ -97,3 +98,18 @@ async def test_the_load_generator_completes_every_turn_through_reconnect_storms(
     assert summary["sent"] > 10 and summary["storms"] > 0
     assert summary["outcomes"] == {"completed": summary["sent"]}
     assert summary["outputs"] == 3 * summary["sent"]
+
+
+@pytest.mark.long
+def test_chats_stream_on_each_route_and_on_the_plain_peer():
+    systems = ["remoor-sqlite", "remoor-websocket", "remoor-ai-sdk", "starlette"]
+    done = bench("chat-200", f"--only={','.join(systems)}", "--scale=0.02", "--repeats=1")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("µs server CPU/token;") == len(systems)
+
+
+def test_every_noisy_tenant_does_its_work_beside_the_quiet_one():
+    loads = [name for name in SCENARIOS if name.startswith("quiet-")]
+    done = bench(*loads, "--only=remoor-sqlite", "--scale=0.01", "--repeats=1")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("ms at worst") == len(loads)

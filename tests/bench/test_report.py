@@ -64,3 +64,15 @@ def test_a_page_without_markers_is_left_alone(tmp_path):
     with pytest.raises(ValueError, match="needs the lines"):
         report.publish(Run("", "", "", "", 1), page)
     assert page.read_text() == "mine"
+
+
+def test_runs_are_joined_by_whole_scenarios_and_only_from_one_machine():
+    def run(hardware, **scenarios):
+        return Run("python -m bench", "2030-01-01", hardware, "Python", 1, scenarios)
+
+    first = run("An abacus", single={"remoor": result(1)}, stream={"relay": result(2)})
+    second = run("An abacus", stream={"remoor": result(3)})
+    scenarios = report.joined([first, second]).scenarios
+    assert scenarios == {"stream": {"remoor": result(3)}, "single": {"remoor": result(1)}}
+    with pytest.raises(ValueError, match="hardware"):
+        report.joined([first, run("A slide rule")])

@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-import shutil
-import tempfile
 import time
-import traceback
 from collections import Counter
-from pathlib import Path
 
 import click
 from rich.progress import MofNCompleteColumn, Progress
 
 from tests.chaos.rounds import Round
+from tests.checker import Coverage
+from tests.support.rounds import play_in_a_folder
 
 ROUND_KILLS = 25
 
@@ -26,12 +24,12 @@ ROUND_KILLS = 25
 )
 def main(kills, seed, supervisor_only, jobs):
     sizes = [min(ROUND_KILLS, kills - done) for done in range(0, kills, ROUND_KILLS)]
-    began, counts, failed = time.monotonic(), Counter(), []
+    began, counts, coverage, failed = time.monotonic(), Counter(), Coverage(), []
 
     async def job(rounds, on_kill):
         for number, size in rounds:
             round = Round(number, size, supervisor_only=supervisor_only)
-            if problems := await play(round, counts, on_kill):
+            if problems := await play(round, counts, coverage, on_kill):
                 failed.append(number)
                 print(f"round {number} {round.options} failed:", *problems, sep="\n  ", flush=True)
 
@@ -46,27 +44,23 @@ def main(kills, seed, supervisor_only, jobs):
 
     for name, count in sorted(counts.items()):
         print(f"{count:12,}  {name}")
+    print(coverage)
+    if lenient := coverage.shortfall(all_must_wait=supervisor_only):
+        print("the run does not count:", lenient)
     done = sum(count for name, count in counts.items() if name.startswith("SIGKILL"))
     minutes = (time.monotonic() - began) / 60
     print(f"{done:,} kills in {minutes:.1f} minutes; {len(failed)} rounds failed")
-    raise SystemExit(1 if failed or done < kills else 0)
+    raise SystemExit(1 if failed or lenient or done < kills else 0)
 
 
-async def play(round, counts, on_kill):
-    """Returns what went wrong. A failed round's folder is kept."""
-    folder = Path(tempfile.mkdtemp(prefix="remoor-chaos-", dir="/tmp"))
-    try:
+async def play(round, counts, coverage, on_kill):
+    async def violations(folder):
         result = await round.play(folder, on_kill)
-    except Exception:
-        problems = [traceback.format_exc()]
-    else:
         counts.update(result.counts)
-        problems = result.violations[:10]
-    if not problems:
-        shutil.rmtree(folder)
-        return []
-    (folder / "history.txt").write_text(str(round.history))
-    return [*problems, f"its history, logs and store are in {folder}"]
+        coverage.update(result.coverage)
+        return result.violations
+
+    return await play_in_a_folder("remoor-chaos-", round.history, violations)
 
 
 if __name__ == "__main__":

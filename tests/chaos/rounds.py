@@ -8,27 +8,37 @@ import random
 import re
 import sqlite3
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import remoor
-from tests.chaos.faults import Faults
-from tests.checker import FOLDER, POLICY, History, Terms, Violation, Workload, check, plan
+from remoor.supervisor.store.schema import CONTENTS
+from remoor.supervisor.workers.pool import SPARES
+from tests.chaos.faults import PROXIED, Faults
+from tests.checker import AGENT, FOLDER, POLICY, Coverage, History, Terms, Workload, judge, plan
+from tests.checker.machine import record_stalls
+from tests.checker.plan import BYSTANDER, name_of
 from tests.checker.user import User
 from tests.durability.rig import Launcher, Site
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE, until
 
-WITNESS = "tests.checker.agent:Witness"
+BYSTANDERS = range(BYSTANDER, BYSTANDER + 4)
+CALM_SHARE = 0.5
+"""This share of a round's kills come first, and each hits one worker of several. Harm that spreads
+can be seen only then, because a supervisor's death makes everybody wait."""
+WORKERS = (0, 3, "per-session", 2, 1, 3)
+"""Consecutive rounds take these in turn."""
 STREAMERS = (20, 21, 22)
 STREAMS = (["emit", 150, 20, 0.003], ["emit", 40, 3000, 0.01], ["emit", 300, 100, 0])
-TABLES = ("sessions", "events", "parts", "memos", "names")
+TABLES = ("sessions", "names", "inbox", "tail", *CONTENTS)
 ALARMS = re.compile(r"session crashed|directory failed|store failed|Exception in|never retrieved")
 
 
 @dataclass
 class Result:
-    counts: Counter = field(default_factory=Counter)
-    violations: list = field(default_factory=list)
+    counts: Counter
+    violations: list
+    coverage: Coverage
 
 
 class Round:
@@ -44,7 +54,7 @@ class Round:
             patient["kill_after"] = PATIENCE
             self.options = {"workers": chance.choice((1, 1, 2))}
         else:
-            self.options = {"workers": chance.choice((0, 1, 1, 1, 2, 2, "per-session"))}
+            self.options = {"workers": WORKERS[seed % len(WORKERS)]}
             if chance.random() < 0.15:
                 self.options["store"] = "none"
         self.options |= options
@@ -60,47 +70,61 @@ class Round:
             async with Proxy(site.address, folder) as proxy:
                 counts = await self._play(site, proxy, on_kill)
         self.history.gather(folder)
-        return Result(counts + self._census(), self._judge())
+        terms = Terms(self.policy, self.durable, call_timeout=PATIENCE)
+        return Result(counts + self._totals(), *judge(self.history, terms))
 
     async def _play(self, site, proxy, on_kill):
         def connect(user, tenant):
-            address = proxy.address if user > 0 and user % 2 else site.address
-            return remoor.connect(address, tenant=tenant, timeout=PATIENCE)
+            address = proxy.address if user in PROXIED else site.address
+            return remoor.connect(address, tenant=tenant, user=name_of(user), timeout=PATIENCE)
 
         workload = Workload(self.history, connect)
-        faults = Faults(site, proxy, self.history, self._dice(), self._flags())
+        faults = Faults(site, proxy, self.history, self._fork_chance(), self._flags())
         await faults.start()
-        work = [self._stream(workload, number, self._dice()) for number in STREAMERS]
+        work = [self._stream(workload, number, self._fork_chance()) for number in STREAMERS]
+        work += (workload.user(n).stand_by(lambda: self._going, pause=0.02) for n in BYSTANDERS)
         tasks = [asyncio.create_task(each) for each in work]
-        background = [self._use(workload, self._dice())] if self.plans else []
+        background = [self._use(workload, self._fork_chance())] if self.plans else []
         if not self.supervisor_only:
             background.append(faults.harass())
         endless = [asyncio.create_task(each) for each in background]
+        stalls = asyncio.create_task(record_stalls(self.history, faults.agent_processes))
         try:
-            for _ in range(self.kills):
-                await faults.kill_something(self.supervisor_only)
+            for number in range(self.kills):
+                if number < self.kills * CALM_SHARE and self._has_other_workers:
+                    await faults.kill_one_of_the_workers()
+                else:
+                    # The draws depend on which processes are alive, so a short round could
+                    # otherwise spare the supervisor.
+                    last = number == self.kills - 1 and self.durable
+                    await faults.kill_something(self.supervisor_only or last)
                 on_kill()
-            await faults.server.ready()
+            await faults.ready()
         finally:
             self._going = False
             for task in endless:
                 task.cancel()
             await asyncio.wait([*endless, *tasks], timeout=2 * PATIENCE)
         await workload.settle(poll=0.1)
+        stalls.cancel()
         for task in (*tasks, *endless):
             if task.done() and not task.cancelled():
                 task.result()
         self.history.record("leftovers", counts=await self._leftovers(site, faults.server))
         return faults.counts
 
-    def _dice(self):
-        """Each task has its own, so that what it does follows from the seed alone."""
+    @property
+    def _has_other_workers(self):
+        return not self.supervisor_only and self.options["workers"] not in (0, 1)
+
+    def _fork_chance(self):
+        """Each task has its own generator, so that what it does follows from the seed alone."""
         return random.Random(self.chance.random())
 
     def _flags(self):
         policy, usual = dataclasses.asdict(self.policy), dataclasses.asdict(remoor.Policy())
         changed = {name: value for name, value in policy.items() if value != usual[name]}
-        return {"agent": WITNESS, **changed, **self.options}
+        return {"agent": AGENT, **changed, **self.options}
 
     async def _use(self, workload, chance):
         while True:
@@ -119,9 +143,9 @@ class Round:
             await asyncio.sleep(0.02)
 
     async def _leftovers(self, site, server):
-        """Every session has been closed by now."""
+        """Stop the supervisor, and count what is left. Every session has been closed by now."""
         workers = self.options["workers"]
-        wanted = 2 if workers == "per-session" else workers
+        wanted = 2 * SPARES if workers == "per-session" else workers
         with contextlib.suppress(AssertionError):
             await until(lambda: len(site.workers()) <= wanted)
         counts = {"workers beyond the pool": max(len(site.workers()) - wanted, 0)}
@@ -143,17 +167,7 @@ class Round:
     def _facts(self, kind):
         return [fact for fact in self.history.facts if fact.kind == kind]
 
-    def _census(self):
+    def _totals(self):
         counts = Counter(f"turns {outcome.status}" for outcome in self._facts("outcome"))
         counts["events read"], counts["calls"] = len(self._facts("event")), len(self._facts("call"))
         return counts
-
-    def _judge(self):
-        violations = check(self.history, Terms(self.policy, self.durable))
-        for event in self._facts("event"):
-            if event.what == "gap" and self.durable and event.key.startswith("stream"):
-                violations.append(Violation("no silent gap", "a store has no holes", str(event)))
-        for outcome in self._facts("outcome") if self.supervisor_only else ():
-            if outcome.status == "interrupted":
-                violations.append(Violation("no early death", "turns are adopted", str(outcome)))
-        return violations

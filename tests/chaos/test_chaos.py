@@ -15,6 +15,8 @@ async def test_the_promises_hold_while_processes_are_killed(socket_folder, super
     )
     result = await round.play(socket_folder)
     assert not result.violations, "\n".join(map(str, result.violations))
+    # With one worker, each kill leaves nobody unharmed, but all have to wait out the supervisor's.
+    assert not result.coverage.shortfall(all_must_wait=True), result.coverage
     assert result.counts["SIGKILL of the supervisor"]
     assert result.counts["events read"]
 

@@ -1,29 +1,47 @@
-"""A history: facts, each with a kind and a time, in the order in which they were observed.
+"""A history is a list of facts, each with a kind and a time, in the order of their observation.
 
-Clients record `call`, `reader`, `event`, `outcome`, `info`, `census`, `audit` and `final`.
-Agents record `born`, `ran`, `took`, `answered`, `finished`, `held`, `released`, `wedged` and
-`stopped` (see agent.py). Whoever runs the test records `fault` and `leftovers`.
+Users record `call`, `reader`, `event`, `pause`, `outcome`, `info`, `trespass` and `peek` (see
+user.py). The workload records `census`, `audit` and `final`. Agents record the steps of their lives
+and of their turns (see agent.py). Whoever runs the test records `fault` and `leftovers` and, if it
+can see into the store, `committed`.
 """
 
 import json
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace as Fact
 
 FOLDER = "CHECKER_FOLDER"
-"""The environment variable that names the folder in which agents keep their ledgers."""
+"""The environment variable that names the folder in which agents record their facts."""
+
+ALL = "all"
+"""In place of a list of victims, this names every user or every session."""
 
 HARMS = {
-    "connection": "a client may lose its connection",
-    "agents": "agents may die, and their turns be interrupted",
-    "time": "messages may be late",
-    "restart": "the supervisor starts again from its store",
-    "memory": "the supervisor is replaced by one with another store, or none",
-    "session": "a session's own step raises",
+    # The victims of these are users, by number.
+    "disconnects": "The user may lose its connection, and with it its ownerships and its holds.",
+    "delays": "The user's messages may be late, and so may the news that it has gone.",
+    "rejects": "The user's calls may raise `unavailable`.",
+    # The victims of these are processes that run agents, by id.
+    "pauses": "The process stands still, so its turns may be late or time out.",
+    "kills": "The process may die, so its turns may be interrupted.",
+    # The victims of these are sessions, as (tenant, key).
+    "suspends": "The session is not served, and no time passes for its deadlines.",
+    "slows": "The session is served late while its deadlines run, so its turns may time out.",
+    "refuses": "Calls to the session may raise `unavailable`.",
+    "hides": "A listing may leave the session out.",
+    "restarts": "The session is loaded again: handles attach again and deadlines start again.",
+    "interrupts": "The session's turns may be interrupted, and its agent may be cut off.",
+    "ages": "The time of day jumps ahead, so `retention` may delete the session early.",
+    "truncates": "The session's readers may miss its last events, and get no `gap` for them.",
+    "erases": "The session may be lost, with its turns and its log.",
 }
+"""All that a fault can be allowed to do. It may do nothing else, and nothing to anybody else."""
 
 
 class History:
@@ -36,15 +54,24 @@ class History:
         self.facts.append(fact)
         return fact
 
-    def fault(self, name: str, *harms: str, lasts: float = 0) -> None:
-        """Call this just before causing a fault. Its `HARMS` say what it excuses."""
-        assert set(harms) <= set(HARMS)
-        self.record("fault", name=name, harms=harms, lasts=lasts)
+    def fault(self, name: str, lasts: float = 0, **harms) -> Fact:
+        """Record a fault before causing it. Each keyword is one of `HARMS`, with its victims."""
+        assert harms.keys() <= HARMS.keys()
+        return self.record("fault", name=name, until=self.clock() + lasts, harms=harms)
+
+    @contextmanager
+    def during(self, name: str, **harms) -> Iterator[dict]:
+        """Record a fault that lasts as long as the block. The block may add to its harms."""
+        fault = self.fault(name, math.inf, **harms)
+        try:
+            yield fault.harms
+        finally:
+            fault.until = self.clock()
 
     def gather(self, folder: str | Path) -> None:
-        """Merge the agents' ledgers in. Processes of one machine share the monotonic clock."""
-        for ledger in Path(folder).glob("*.ledger"):
-            whole_lines = ledger.read_text().split("\n")[:-1]
+        """Merge in the agents' facts. The processes of one machine share the monotonic clock."""
+        for file in Path(folder).glob("*.facts"):
+            whole_lines = file.read_text().split("\n")[:-1]
             self.facts += (Fact(**json.loads(line)) for line in whole_lines)
         self.facts.sort(key=attrgetter("at"))
 
@@ -52,18 +79,20 @@ class History:
         return "\n".join(map(describe, self.facts))
 
 
-class Ledger:
-    """Records for an agent in another process. One write per fact, so a kill loses none."""
+class FileRecorder:
+    """Records for an agent in another process. Each fact is one write, so a kill loses none."""
+
+    clock = staticmethod(time.monotonic)
 
     def record(self, kind: str, /, **fields) -> None:
-        line = json.dumps({"at": time.monotonic(), "kind": kind, **fields})
-        with open(Path(os.environ[FOLDER], f"{os.getpid()}.ledger"), "a") as ledger:
-            ledger.write(line + "\n")
+        line = json.dumps({"at": self.clock(), "kind": kind, **fields})
+        with open(Path(os.environ[FOLDER], f"{os.getpid()}.facts"), "a") as file:
+            file.write(line + "\n")
 
 
 def describe(fact: Fact) -> str:
     fields = (
-        f"{name}={value:.3f}" if isinstance(value, float) else f"{name}={value!s:.150}"
+        f"{name}={value:.3f}" if isinstance(value, float) else f"{name}={value!s:.200}"
         for name, value in vars(fact).items()
         if name not in ("at", "kind") and value is not None
     )

@@ -3,20 +3,18 @@
 import math
 from itertools import pairwise
 
-from tests.checker.evidence import grouped, limit
 from tests.checker.history import describe
+from tests.checker.spans import limit, overlaps
 
 REAPS = ("grace", "ttl", "evicted", "hibernate")
 
 
 def one_agent(e):
-    stopped = {fact.agent: fact.at for fact in e.all["stopped"]}
-    for births in grouped(e.all["born"], "key").values():
-        for of_tenant in grouped(births, "tenant").values():
-            for old, new in pairwise(of_tenant):
-                alive = stopped.get(old.agent, math.inf) > new.at
-                if alive and not e.harmed(old.at, new.at, "agents", "memory", "restart"):
-                    yield f"agent {old.agent} had not stopped: {describe(new)}"
+    for agents in e.agents_at.values():
+        for old, new in pairwise(agents):
+            over = old.closed and old.closed.at <= new.born.at
+            if not over and not _may_be_given_up(e, old, new.born.at):
+                yield f"agent {old.born.agent} had not closed: {describe(new.born)}"
     running = {}
     for fact in e.facts:
         if fact.kind == "finished":
@@ -25,37 +23,89 @@ def one_agent(e):
             yield f"its agent was in another turn: {describe(fact)}"
 
 
+def _may_be_given_up(e, agent, until):
+    """A session that is loaded again abandons an agent of whose start it has no record."""
+    starting = e.expiry(agent.place, (agent.started or agent.last).at, 0)
+    return e.may_have_died(agent, until) or (
+        e.harmed(agent.place, agent.born.at, min(starting, until), "restarts")
+    )
+
+
+def agents_are_closed(e):
+    """An agent's `close` is called, and before the `close` of its session returns."""
+    if not any(final.at_rest for final in e.all["final"]):
+        return
+    for agent in e.agents.values():
+        session = e.session_of(agent)
+        due = session.closed_by if session else math.inf
+        if not (agent.closed and agent.closed.at <= due) and not _may_be_given_up(e, agent, due):
+            yield f"it was not closed in time: {describe(agent.born)}"
+
+
+def agents_replaced_only_for_cause(e):
+    """An agent is stopped for a reload only if one was asked for, or its worker is retiring."""
+    for agent in e.agents.values():
+        if not agent.stopped or agent.stopped.reason != "reload":
+            continue
+        since, until = agent.born.at, agent.stopped.at
+        asked = any(
+            call.op in ("reload", "reconfigure") and call.at <= until
+            for call in e.calls_at[agent.place]
+        )
+        troubled = any(
+            other.process == agent.process and e.may_have_died(other, until)
+            for other in e.agents.values()
+        )
+        # A crashed session's agent is killed. If it was not yet born, its worker is not known.
+        troubled = troubled or any(
+            not turn.agent and e.erased(turn.place, max(since, turn.submit.at), until)
+            for turn in e.submitted
+            if turn.submit.at <= until and turn.status in (None, "interrupted")
+        )
+        adopted = e.harmed(agent.place, since, until, "restarts")
+        if not (asked or troubled or adopted or e.harmed(agent.process, 0, until, "pauses")):
+            yield f"nobody asked for this: {describe(agent.stopped)}"
+
+
 def always_a_deadline(e):
     for info in e.all["info"]:
-        if info.state == "idle" and info.queued and e.harmed(info.at, info.at, "restart"):
-            continue  # Its next turn waits for a failing store, and no time passes for it.
-        if info.due_in is None and info.state != "hibernated":
+        if info.due_in is not None or info.state == "hibernated":
+            continue
+        # No deadline runs while the store is failing.
+        if not e.harmed((info.tenant, info.key), info.since, info.at, "suspends"):
             yield f"nothing is due: {describe(info)}"
 
 
-def orphans_get_one_grace(e):
-    keepers = {call.tenant for call in e.calls["open"] if call.how.get("on_disconnect") == "keep"}
-    for info in e.all["info"]:
-        kept = info.owners or info.queued or info.holds or info.children
-        orphan = info.state == "idle" and not kept
-        if (
-            orphan
-            and info.tenant not in keepers
-            and (info.due_in or 0) > limit(e.policy.grace) + 1e-3
-        ):
-            yield f"it has no owner and no work, and more than a grace to live: {describe(info)}"
+def idle_sessions_are_reaped(e):
+    """A session goes within `ttl` of its last work, and within `grace` of its last owner too."""
+    sights = [
+        (e.sessions.get(info.session), info.since, info.due_in or 0, info)
+        for info in e.all["info"]
+        if info.state == "idle"
+    ]
+    for agent in e.agents.values():
+        if agent.stopped and agent.stopped.reason in REAPS and not agent.wedged:
+            sights.append((e.session_of(agent), agent.stopped.at, 0, agent.stopped))
+    for session, seen, due_in, fact in sights:
+        if not session or session.erased_at <= fact.at:
+            continue
+        work = e.work_at(session.place)
+        needs = {"ttl": work}
+        if "keep" not in session.modes and not session.is_child:  # Agents own children too.
+            needs["grace"] = [*work, *session.possibly_owned]
+        for name, spans in needs.items():
+            since = seen + due_in - limit(getattr(e.policy, name)) - 2 * e.terms.patience
+            if session.first_seen < since and not overlaps(spans, min(since, seen), fact.at):
+                yield f"it outlives its {name}: {describe(fact)}"
 
 
-def the_dead_own_nothing(e):
+def the_departed_own_nothing(e):
     for info in e.all["info"]:
-        if not info.owners or info.key.endswith("/"):  # Agents own their children too.
+        session = e.sessions.get(info.session)
+        if not session or session.is_child or session.erased_at <= info.at:
             continue
-        if e.harmed(0, info.at, "connection", "time"):
-            continue
-        left = {c.user: c.at for c in e.calls["leave"] if c.at < info.at - e.terms.slack}
-        opens = (c for c in e.calls["open"] if c.tenant == info.tenant and c.at <= info.at)
-        owning = (call for call in opens if call.how.get("role", "owner") == "owner")
-        if info.owners > sum(call.at >= left.get(call.user, 0) for call in owning):
+        possible = sum(a <= info.at and info.since <= b for a, b in session.possibly_owned)
+        if info.owners > possible:
             yield f"it has more owners than have stayed: {describe(info)}"
 
 
@@ -65,61 +115,35 @@ def comes_to_rest(e):
             yield "after the faults stopped, a call or a session never came to rest"
 
 
-def work_defers_reaping(e):
-    for submit_token, endings in e.endings.items():
-        for _, _, _, error in endings[:1]:
-            if any(f"closed ({reason})" in (error or "") for reason in REAPS):
-                yield f"the turn of {submit_token} was cut off: {error}"
-    for life in grouped((f for f in e.facts if hasattr(f, "agent")), "agent").values():
-        for stop in (fact for fact in life if fact.kind == "stopped" and fact.reason in REAPS):
-            # A shutdown hibernates sessions whatever they hold.
-            if stop.reason != "hibernate" or not e.harmed(life[0].at, stop.at, "agents"):
-                yield from _reaped_too_soon(e, life[: life.index(stop)], stop)
-
-
-def _reaped_too_soon(e, life, stop):
-    policy = e.policy
-    released = {fact.hold for fact in life if fact.kind == "released"}
-    for held in (fact for fact in life if fact.kind == "held" and fact.hold not in released):
-        if stop.at - held.at < limit(policy.max_turn) - 1e-3:
-            yield f"it held {held.hold}: {describe(stop)}"
-    crowded = min(limit(policy.max_sessions), limit(policy.max_tenant_sessions)) < 1000
-    idle = min(limit(policy.grace), limit(policy.ttl))
-    wait = {"grace": idle, "ttl": limit(policy.ttl), "hibernate": 0 if crowded else idle}
-    for finished in (fact for fact in life if fact.kind == "finished"):
-        if stop.at - finished.at < wait.get(stop.reason, 0) - 1e-3:
-            yield f"its turn ended only {stop.at - finished.at:.3f}s before: {describe(stop)}"
-    for hold in e.calls["hold"]:
-        if (hold.tenant, hold.key) == (stop.tenant, stop.key) and _holds_through(e, hold, stop):
-            yield f"a user held it:\n{describe(hold)}\n{describe(stop)}"
-
-
-def _holds_through(e, hold, stop):
-    if not hasattr(hold, "given_up") or e.harmed(hold.at, stop.at, "connection", "time"):
-        return False
-    until = min(hold.given_up, hold.at + limit(e.policy.max_turn))
-    unseating = ("detach", "leave", "bind", "unbind", "open", "close")
-    disturbed = any(
-        c.op in unseating and c.at <= stop.at and hold.at <= (c.ended or math.inf)
-        for c in e.all["call"]
-    )
-    return hold.taken + e.terms.slack < stop.at < until and not disturbed
-
-
-def sessions_do_not_vanish(e):
-    """With a store, only a close, a lost owner, a parent, a crash or retention ends a session."""
-    if not e.terms.durable or e.replaced or e.policy.retention is not None:
-        return
-    if not any(final.at_rest for final in e.all["final"]) or e.harmed(0, math.inf, "session"):
-        return
-    explained = {call.session for call in e.calls["close"]}
-    opens = e.calls["open"]
-    fleeting = {call.tenant for call in opens if call.how.get("on_disconnect") == "close"}
-    for call in opens:
-        if call.code != "ok" or call.key.endswith("/"):  # A child ends with its parent.
+def reaped_only_when_idle(e):
+    for agent in e.agents.values():
+        stopped, session = agent.stopped, e.session_of(agent)
+        if not (stopped and session and stopped.reason in REAPS):
             continue
-        if call.session not in explained and call.tenant not in fleeting:
-            yield f"its session is not in the store: {describe(call)}"
+        if e.harmed(agent.process, agent.born.at, stopped.at, "kills"):
+            continue  # A shutdown hibernates sessions whatever they hold.
+        reasons = session.reapable if stopped.reason == "hibernate" else [stopped.reason]
+        if session.erased_at > stopped.at and not any(
+            start <= stopped.at
+            and not e.idled(end, stopped.at, lambda agent=agent: _stop_delays(e, agent))
+            for reason in reasons
+            for start, end in session.reapable[reason]
+        ):
+            yield f"it had work or an owner, or had lost them too lately: {describe(stopped)}"
+    for info in e.all["info"]:
+        session = e.sessions.get(info.session)
+        if info.state != "hibernated" or not session or not session.creator:
+            continue
+        reapable = [span for spans in session.reapable.values() for span in spans]
+        restarted = e.harmed(session.place, session.first_asked, info.at, "restarts", "erases")
+        if not restarted and not overlaps(reapable, 0, info.at):
+            yield f"it had not been idle for long enough: {describe(info)}"
+
+
+def _stop_delays(e, agent):
+    """What may come between the decision to reap a session and the call of its agent's `close`."""
+    starting = (agent.born.at, (agent.started or agent.stopped).at)
+    return [starting, *e.agent_faults(agent.place)]
 
 
 def sessions_at_rest_agree(e):

@@ -1,13 +1,19 @@
-"""Checks on the events that readers were shown. Each yields what is wrong, in words."""
+"""Checks on the events that readers were shown."""
 
+import math
 from itertools import pairwise
 
-from tests.checker.evidence import may_have_acted
+from tests.checker.evidence import ended
 from tests.checker.history import describe
+from tests.checker.sessions import role
+from tests.checker.spans import ROUNDING, limit, overlaps
+
+EVENT_BYTES = 1000
+"""No event takes more room than this, apart from its padding."""
 
 
-def turns_take_turns(e):
-    for log in e.ordered_logs():
+def turns_do_not_overlap(e):
+    for log in e.ordered_logs:
         running, seq = None, 0
         for event in log:
             if event.seq != seq + 1:  # Nobody saw what lies between.
@@ -24,7 +30,7 @@ def turns_take_turns(e):
 
 
 def agents_never_return(e):
-    for log in e.ordered_logs():
+    for log in e.ordered_logs:
         seen = []
         for event in log:
             if event.what == "output" and seen[-1:] != [agent := event.data["agent"]]:
@@ -34,17 +40,17 @@ def agents_never_return(e):
 
 
 def outputs_belong_to_their_turn(e):
-    tokens = {ran.turn: ran.token for ran in e.all["ran"]}
+    tokens = {(ran.tenant, ran.turn): ran.token for ran in e.all["ran"]}
     for event in e.all["event"]:
         if event.what == "output":
             mark = event.data
-            if mark["n"] < 0 or mark["token"] != tokens.get(event.turn):
+            if mark["n"] < 0 or mark["token"] != tokens.get((event.tenant, event.turn)):
                 yield f"it comes from another turn, or one that was over: {describe(event)}"
 
 
 def agents_have_the_logged_config(e):
     refused = {c.config["tag"] for c in e.calls["reconfigure"] if c.code in ("failed", "busy")}
-    for log in e.ordered_logs():
+    for log in e.ordered_logs:
         tag, seq = None, 0
         for event in log:
             tag, seq = tag if event.seq == seq + 1 else None, event.seq
@@ -56,13 +62,13 @@ def agents_have_the_logged_config(e):
                 yield f"the config is {tag}, but not its agent's: {describe(event)}"
 
 
-def switches_happen_once(e):
+def reloads_happen_once(e):
     logged = {}
-    for log in e.ordered_logs():
+    for log in e.ordered_logs:
         tags = [event.data["config"]["tag"] for event in log if event.what == "reloaded"]
-        switches = (*e.calls["reload"], *e.calls["reconfigure"])
-        aimed = [c for c in switches if log[0].session in (c.session, c.session_after)]
-        if len(tags) > len(aimed) and not e.replaced:
+        reloads = (*e.calls["reload"], *e.calls["reconfigure"])
+        aimed = [c for c in reloads if log[0].session in (c.session, c.session_after)]
+        if len(tags) > len(aimed) and not e.erased((log[0].tenant, log[0].key), 0, log[-1].at):
             yield f"{len(aimed)} calls reloaded {log[0].session} {len(tags)} times"
         logged[log[0].session] = tags if len(log) == log[-1].seq else None
     audited = {audit.session for audit in e.all["audit"]}
@@ -72,55 +78,147 @@ def switches_happen_once(e):
             yield f"it succeeded, and is not in the log: {describe(call)}"
 
 
-def prompt_owners_get_no_gap(e):
-    """An owner that keeps reading its turn paces the agent, so nothing is trimmed under it."""
-    roles = {c.handle: c.how.get("role", "owner") for c in e.calls["open"] if c.code == "ok"}
+def gaps_only_for_cause(e):
     for reader in e.all["reader"]:
-        submit = e.by_turn.get(reader.turn)
-        if not submit or reader.pause or roles[submit.handle] != "owner":
+        for gap in e.read[reader.reader]:
+            if gap.what == "gap" and not _may_miss_events(e, reader, gap):
+                yield f"nothing can have removed those events: {describe(gap)}"
+
+
+def _may_miss_events(e, reader, gap):
+    opened, place = e.opens[reader.handle], (reader.tenant, reader.key)
+    session = e.sessions[opened.session]
+    foreign_cursor = reader.after not in (None, "start") and not reader.after.startswith(
+        gap.session
+    )
+    if foreign_cursor or session.erased_at <= gap.at or session.may_end <= gap.at:
+        return True
+    if not _may_be_trimmed(e, place):
+        return False
+    # An owner that keeps reading its turn paces the agent, so nothing is trimmed under it.
+    if not reader.turn or reader.pause or role(opened) != "owner":
+        return True
+    since = e.by_id[reader.tenant, reader.turn].submit.at
+    faults = [*e.user_faults(reader.user), *e.session_faults(place)]
+    return session.dismissed_at(opened) <= gap.at or overlaps(faults, since - e.terms.slack, gap.at)
+
+
+def _may_be_trimmed(e, place):
+    policy = e.policy
+    in_memory = min(
+        limit(policy.replay_bytes), limit(policy.total_replay_bytes) / len(e.places) / 2
+    )
+    kept = limit(policy.log_bytes) if e.terms.durable else in_memory
+    scripts = (turn.submit.script for turn in e.turns_at[place] if turn.submit)
+    emits = (step for script in scripts for step in script if step[0] == "emit")
+    volume = sum(step[1] * (EVENT_BYTES + sum(step[2:3])) for step in emits)
+    return kept < 100 * EVENT_BYTES or volume > kept / 2
+
+
+def readers_keep_up(e):
+    """A reader that does not pause gets each output soon after it was emitted, to the last."""
+    for reader in e.all["reader"]:
+        place, events = (reader.tenant, reader.key), e.read[reader.reader]
+        if reader.pause or e.erased(place, e.opens[reader.handle].at, ended(reader)):
             continue
-        for gap in (event for event in e.read[reader.reader] if event.what == "gap"):
-            moves = (c for c in e.all["call"] if c.op in ("detach", "bind", "unbind", "open"))
-            unseated = any(may_have_acted(call, submit.at, gap.at) for call in moves)
-            calm = not e.harmed(submit.at, gap.at, "connection", "time", "session")
-            if calm and not unseated and "closed" not in gap.data["reason"]:
-                yield f"its reader kept up: {describe(gap)}"
+
+        def reasons(reader=reader, place=place):
+            paced = e.pacing(place, 0)  # Outputs then wait in the worker.
+            return [*e.user_faults(reader.user), *e.agent_faults(place), *paced]
+
+        ready = reader.at
+        for event in events:
+            emitted = event.data.get("at", event.at) if event.what == "output" else event.at
+            if e.idled(max(ready, emitted), event.at, reasons):
+                yield f"it came late, for no reason: {describe(event)}"
+            ready = event.at
+        if reader.turn or not events or events[-1].session != reader.session:
+            continue
+        later = [event for seq, event in e.logs[reader.session].items() if seq > events[-1].seq]
+        if not later or events[-1].what == "gap":
+            continue
+        first = min(later, key=lambda event: event.at)
+        if not reader.follow:
+            missed = reader.code == "ok" and first.at < reader.at
+        else:
+            until = min(ended(reader), e.facts[-1].at)
+            missed = e.idled(max(first.at, ready), until, reasons)
+        if missed:
+            yield f"reader {reader.reader} never got this: {describe(first)}"
+
+
+def outputs_are_logged_once(e):
+    """Where a log was seen without holes, it has each output of a turn once, and in order."""
+    for log in e.ordered_logs:
+        counts, seq = {}, 0
+        for event in log:
+            counts, seq = counts if event.seq == seq + 1 else {}, event.seq
+            if event.what == "turn_started":
+                counts[event.turn] = 0
+            elif event.turn not in counts:
+                continue
+            elif event.what == "output":
+                if event.data["n"] != counts[event.turn]:
+                    yield f"output {counts[event.turn]} was due: {describe(event)}"
+                counts[event.turn] = event.data["n"] + 1
+            elif event.what == "turn_ended":
+                mark = event.data["value"]
+                if mark and mark["n"] != counts[event.turn]:
+                    yield f"only {counts[event.turn]} outputs are logged: {describe(event)}"
 
 
 def ends_once_after_its_outputs(e):
-    for log in e.ordered_logs():
-        ended, started = set(), set()
+    for log in e.ordered_logs:
+        over, started = set(), set()
         for event in log:
-            if event.turn in ended:
+            if event.turn in over:
                 yield f"its turn had ended: {describe(event)}"
             elif event.what == "turn_ended":
-                ended.add(event.turn)
+                over.add(event.turn)
             elif event.what == "turn_started":
                 if event.turn in started:
                     yield f"its turn had started before: {describe(event)}"
                 started.add(event.turn)
         if log[-1].what == "closed" and len(log) == log[-1].seq:
-            for turn in {event.turn for event in log} - ended - {None}:
+            for turn in {event.turn for event in log} - over - {None}:
                 yield f"turn {turn} never ended, and its session closed: {describe(log[-1])}"
+
+
+def _until_truncated(e, reader):
+    """The events that a reader got before a fault could truncate its log, and whether one could."""
+    opened, spans = e.opens[reader.handle], e.harms.spans((reader.tenant, reader.key), "truncates")
+    cut = min((at for at, _ in spans if opened.at - e.terms.slack <= at), default=math.inf)
+    return [event for event in e.read[reader.reader] if event.at < cut], cut < ended(
+        reader
+    ) + ROUNDING
 
 
 def readers_miss_nothing(e):
     for reader in e.all["reader"]:
         if reader.turn:
             continue
-        events = e.read[reader.reader]
+        events, truncated = _until_truncated(e, reader)
         session, _, seq = (reader.after or "").rpartition(".")
-        place = (session, int(seq)) if session else (reader.session, 0) if seq else None
+        position = (session, int(seq)) if session else (reader.session, 0) if seq else None
         for event in events:
             if event.what == "gap":
                 missed = event.data["missed"]
-                if place and missed is not None and (event.session, event.seq - missed) != place:
-                    yield f"the reader was at {place}, so the count is wrong: {describe(event)}"
-            elif place and (event.session, event.seq - 1) != place:
-                yield f"the reader was at {place}, and got no gap: {describe(event)}"
-            place = (event.session, event.seq)
+                if (
+                    position
+                    and missed is not None
+                    and (event.session, event.seq - missed) != position
+                ):
+                    yield f"the reader was at {position}, so the count is wrong: {describe(event)}"
+            elif position and (event.session, event.seq - 1) != position:
+                yield f"the reader was at {position}, and got no gap: {describe(event)}"
+            position = (event.session, event.seq)
         last = events[-1].what if events else None
-        if reader.code == "ok" and reader.follow and last not in ("closed", "gap"):
+        if (
+            reader.code == "ok"
+            and reader.follow
+            and last not in ("closed", "gap")
+            and not truncated
+        ):
             yield f"it ended before its session did: {describe(reader)}"
 
 
@@ -128,7 +226,7 @@ def turn_readers_miss_nothing(e):
     for reader in e.all["reader"]:
         if not reader.turn:
             continue
-        events, count = e.read[reader.reader], 0
+        (events, truncated), count = _until_truncated(e, reader), 0
         for before, event in pairwise(filter(e.is_logged, events)):
             if event.seq <= before.seq:
                 yield f"it came twice, or out of order: {describe(event)}"
@@ -140,29 +238,10 @@ def turn_readers_miss_nothing(e):
                     yield f"output {count} was due: {describe(event)}"
                 count = event.data["n"] + 1
             elif event.what == "turn_ended" and (mark := event.data["value"]):
-                own = mark["token"] == e.by_turn[reader.turn].token  # Else it was a steer.
+                # A steer that was taken has the result of the turn that took it.
+                own = mark["token"] == e.by_id[reader.tenant, reader.turn].token
                 if own and count not in (None, mark["n"]):
                     yield f"only {count} of its outputs were shown: {describe(event)}"
         last = events[-1].what if events else None
-        if reader.code == "ok" and last not in ("turn_ended", "gap"):
+        if reader.code == "ok" and last not in ("turn_ended", "gap") and not truncated:
             yield f"it ended before its turn did: {describe(reader)}"
-
-
-def never_rewritten(e):
-    for first, later in e.disputes:
-        yield f"two events have one place:\n{describe(first)}\n{describe(later)}"
-
-
-def audit_finds_all(e):
-    for audit in e.all["audit"]:
-        shown = [s for s, event in e.logs.get(audit.session, {}).items() if event.at <= audit.at]
-        if max(shown, default=0) > audit.head:
-            yield f"event {max(shown)} was shown, and is not stored: {describe(audit)}"
-
-
-def state_survives(e):
-    for log in e.ordered_logs():
-        marks = [(x.data["value"], x) for x in log if x.what == "turn_ended" and x.data["value"]]
-        for (before, _), (after, event) in pairwise(marks):
-            if after["turns"] <= before["turns"] and after["token"] != before["token"]:
-                yield f"the state had counted {before['turns']} turns: {describe(event)}"

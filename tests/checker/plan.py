@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-from remoor import Policy
+from remoor import Grant, Policy
 
 POLICY = Policy(
     grace=1,
@@ -21,9 +21,32 @@ POLICY = Policy(
 )
 """The plans' pauses are chosen to fall on both sides of these limits, and on them."""
 
-TENANTS = ("red", "blue", "calm")
 BYSTANDER = 9
-"""The user of the tenant `calm`, who only ever runs short turns and must not notice the rest."""
+"""The first user of the tenant `calm`. It does nothing risky, so only a fault can trouble it."""
+RIVAL = 5
+"""A user of the tenant `red` who comes only while another is cut off, and then leaves."""
+CONFINED, PREFIX = 6, "a/"
+"""A user of the tenant `red` whose grant has a prefix. That has the child of "a", but not "a"."""
+OWN_KEY, SHARED_NAME = "a/own", "a/x"
+"""These are inside the prefix. Only others bind the name, and only to keys that are outside."""
+TRESPASSES = (
+    ["inspect", {"key": "a"}],
+    ["open", {"key": "a"}],
+    ["open", {"key": "a", "role": "viewer"}],
+    ["open", {"key": "a", "takeover": True, "create": False}],
+    ["open", {"key": "a/kid", "parent": "a"}],
+    ["open", {"name": "x"}],
+    ["bind", {"name": "x", "key": OWN_KEY}],
+    ["bind", {"name": "a/y", "key": "a"}],
+    ["unbind", {"name": "x"}],
+    *[["open", {"name": SHARED_NAME, "create": False}]] * 2,
+    *[["unbind", {"name": SHARED_NAME}]] * 2,
+)
+"""Calls of the confined user that must all be refused."""
+CROWD = (2, 4)
+"""A user of each of the tenants `red` and `blue`."""
+CASTS = ((0,), (0,), (0, 1), (0, 1), (0, 1), (0, 1, 2), (0, 3), (0, 1, 3), (0, 1, 3, 4))
+"""The users that a plan may have. All tenants use the same keys and names."""
 
 PAUSES = (0, 0, 0, 0.001, 0.01, 0.05, 0.2, 0.5, 1)
 SPANS = (0.01, 0.2, 0.5, 1, 1.5, 2, 5)
@@ -35,18 +58,18 @@ WEIGHTS = {
     "resubmit": 1,
     "cancel": 1,
     "cancel_turn": 1,
+    "revisit": 2,
     "answer": 2,
     "reload": 1,
     "reconfigure": 2,
-    "report": 1,
+    "report": 2,
     "hold": 1,
     "bind": 2,
     "unbind": 1,
     "detach": 2,
     "close": 1,
     "leave": 1,
-    "look": 1,
-    "bystand": 1,
+    "look": 2,
 }
 
 
@@ -64,64 +87,168 @@ class Step(NamedTuple):
 
 
 OPENINGS = [
-    [  # It wakes as its last owner leaves.
+    [  # A session wakes as its last owner leaves.
         Step(0, 0, "open", {"key": "a", "on_disconnect": "close"}),
         Step(3.5, 0, "submit", {"script": [["emit", 1]]}),
         Step(3.5, 0, "leave", {}),
     ],
-    [  # It wakes when another has taken its seat.
+    [  # A session wakes when another has taken its capacity slot.
         Step(0, 0, "open", {"key": "a"}),
         Step(3.2, 1, "open", {"key": "b"}),
         Step(3.5, 0, "submit", {"script": [["emit", 1]]}),
     ],
-    [  # Its agent is stopping, for the ttl.
+    [  # A session is closed while its agent is stopping for the ttl.
         Step(0, 0, "open", {"key": "a", "manner": {"close": "slow"}}),
         Step(0.1, 0, "submit", {"script": []}),
         Step(3.2, 0, "close", {}),
     ],
-    [  # A family of three, the youngest with a question.
+    [  # A grandchild asks a question.
         Step(0, 0, "open", {"key": "a", "watch": True}),
         Step(0.1, 1, "open", {"key": "a/", "parent": "a"}),
         Step(0.2, 1, "submit", {"script": [["child", [["ask", None]], True]]}),
         Step(0.3, 0, "answer", {}),
     ],
-    [  # A parent closes over a child that is asleep.
+    [  # A parent closes while its child is hibernated.
         Step(0, 0, "open", {"key": "a"}),
         Step(0.1, 1, "open", {"key": "a/", "parent": "a", "role": "caller"}),
         Step(0.3, 1, "leave", {}),
         Step(1.5, 0, "close", {}),
     ],
-    [  # More output than a reader's window.
+    [  # A turn has more output than fits a reader's window.
         Step(0, 0, "open", {"key": "a"}),
         Step(0.1, 0, "submit", {"script": [["emit", 8, 60_000]], "follow": "late"}),
+    ],
+    [  # A viewer stops reading during a flood of output.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(0.05, 1, "open", {"key": "a", "role": "viewer"}),
+        Step(0.1, 1, "read", {"after": "start", "follow": True, "pause": 2}),
+        Step(0.2, 0, "submit", {"script": [["emit", 48, 60_000]], "follow": "events"}),
+    ],
+    [  # An owner stops reading during a flood of output, beside another session of its own.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(0.1, 0, "submit", {"script": [["emit", 24, 60_000]], "follow": "slowly"}),
+        Step(0.2, 0, "open", {"key": "b"}),
+        Step(0.3, 0, "submit", {"script": [["emit", 3]], "follow": "events"}),
+    ],
+    [  # A turn has a queue behind it.
+        Step(0, 0, "open", {"key": "a", "watch": True}),
+        Step(0.1, 0, "submit", {"script": [["beat", 2], ["steer"]]}),
+        Step(0.15, 0, "submit", {"script": [["sleep", 0.5]], "timeout": 1}),
+        Step(0.2, 0, "submit", {"script": [["emit", 1]]}),
+    ],
+    [  # A turn that is slow to stop is interrupted twice.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(0.1, 0, "submit", {"script": [["linger", 0.3]]}),
+        Step(0.2, 0, "submit", {"script": [["emit", 1]], "if_busy": "interrupt"}),
+        Step(0.3, 0, "submit", {"script": [["emit", 1]], "if_busy": "interrupt"}),
+    ],
+    [  # One owner takes over from another.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(0.2, 1, "open", {"key": "a", "takeover": True}),
+        Step(0.5, 0, "submit", {"script": [["emit", 1]]}),
+    ],
+    [  # A name moves under a handle.
+        Step(0, 0, "open", {"name": "x"}),
+        Step(0, 1, "open", {"key": "a"}),
+        Step(0.2, 1, "bind", {"name": "x", "key": "a"}),
+        Step(0.5, 0, "submit", {"script": [["emit", 1]]}),
+    ],
+    [  # A key is closed and opened again under a handle.
+        Step(0, 0, "open", {"key": "a"}),
+        Step(0.1, 1, "close", {}),
+        Step(0.3, 1, "open", {"key": "a"}),
+        Step(0.5, 0, "submit", {"script": [["emit", 1]]}),
     ],
 ]
 """Beginnings that lead to states which chance alone seldom reaches."""
 
 
 def tenant_of(user: int) -> str:
-    return "calm" if user == BYSTANDER else "blue" if user == 3 else "red"
+    return "calm" if user >= BYSTANDER else "blue" if user in (3, 4) else "red"
+
+
+def name_of(user: int) -> str:
+    return f"user {user}"
+
+
+def grant_of(user: int, tenant: str) -> Grant:
+    return Grant(tenant, user=name_of(user), prefix=PREFIX if user == CONFINED else "")
 
 
 def plan(chance: random.Random, length: int = 16, *, wedges: bool = True) -> list[Step]:
-    """Each plan leaves some calls out and dwells on others, which reaches deeper than a blend."""
+    """Draw a plan of about `length` steps. With `wedges`, agents may ignore cancellation or block.
+
+    Each plan leaves some kinds of call out and repeats others, which reaches deeper states than an
+    even mix would.
+    """
     weights = [weight * chance.choice((0, 1, 1, 3)) for weight in WEIGHTS.values()]
     weights[1] += 4
-    dice = _Dice(chance, wedges)
-    users = range(chance.choice((1, 2, 2, 3, 4)))
-    steps = [Step(0, user, "open", dice.open(first=True)) for user in users]
-    if chance.random() < 0.15:
-        steps = chance.choice(OPENINGS)[: chance.choice((-1, 4))]  # Chance may have the last word.
+    arguments = _Arguments(chance, wedges)
+    users = chance.choice(CASTS)
+    steps = [Step(0, user, "open", arguments.open(first=True)) for user in users]
+    if chance.random() < 0.25:
+        steps = chance.choice(OPENINGS)[: chance.choice((-1, 4, 4))]  # It may lose its last step.
     at = steps[-1].at + chance.choice((0, 0.01))
     for do in chance.choices(list(WEIGHTS), weights, k=length):
         at = round(at + chance.choice(PAUSES), 3)
-        user = BYSTANDER if do == "bystand" else chance.choice(users)
-        steps.append(Step(at, user, do, getattr(dice, do, dict)()))
+        steps.append(Step(at, chance.choice(users), do, getattr(arguments, do, dict)()))
     return steps
 
 
-class _Dice:
-    """The arguments of each kind of step."""
+def bystander(chance: random.Random, at: float, lasts: float) -> list[Step]:
+    """Steps that give the bystander a turn across a fault, and ordinary work during the fault."""
+    script = [["emit", 1], ["sleep", 0.3], ["emit", 1]]
+    steps = [Step(max(at - 0.2, 0), BYSTANDER, "submit", {"script": script, "follow": "events"})]
+    short_turn = {"script": [["emit", 1]], "own_id": True}
+    for do, how in (*[("submit", short_turn)] * 2, ("report", {}), ("look", {}), ("answer", {})):
+        steps.append(Step(round(at + chance.random() * min(lasts, 2), 5), BYSTANDER, do, how))
+    return steps
+
+
+def rival(chance: random.Random, at: float) -> list[Step]:
+    """Steps that make a handle stale while its user cannot hear of that."""
+    deeds = chance.choice(
+        (
+            [("open", {"key": "a", "takeover": True})],
+            [("open", {"key": "a", "takeover": True}), ("submit", {"script": [["emit", 1]]})],
+            [("open", {"key": "a"}), ("close", {}), ("open", {"key": "a"})],
+            [("open", {"key": "b"}), ("bind", {"name": "x", "key": "b"})],
+        )
+    )
+    return [
+        Step(round(at + 0.05 * number, 5), RIVAL, do, how)
+        for number, (do, how) in enumerate([*deeds, ("leave", {})], 1)
+    ]
+
+
+def confined(chance: random.Random, at: float) -> list[Step]:
+    """Steps in which a user with a prefix works, looks around, and tries to reach beyond it."""
+    deeds = [
+        (CONFINED, "open", {"key": OWN_KEY}),
+        (0, "bind", {"name": SHARED_NAME, "key": "a"}),
+        (0, "bind", {"name": "x", "key": OWN_KEY}),
+        (CONFINED, "submit", {"script": [["ask", None]], "follow": "answering"}),
+        *[(CONFINED, "trespass", {"call": call}) for call in chance.sample(TRESPASSES, 3)],
+        (CONFINED, "peek", {}),
+    ]
+    return [
+        Step(round(at + 0.05 * number, 5), user, do, how)
+        for number, (user, do, how) in enumerate(deeds)
+    ]
+
+
+def crowd(chance: random.Random, at: float) -> list[Step]:
+    """Steps in which one tenant leaves a session idle, just before either tenant needs room."""
+    first, second = chance.choice(CROWD), chance.choice(CROWD)
+    return [
+        Step(at, first, "open", {"key": "c"}),
+        Step(round(at + 0.1, 5), first, "detach", {}),
+        Step(round(at + 0.2, 5), second, "open", {"key": "d"}),
+    ]
+
+
+class _Arguments:
+    """Draws the arguments of each kind of step."""
 
     def __init__(self, chance, wedges):
         self.one = lambda *options: chance.choice(options)
@@ -151,8 +278,8 @@ class _Dice:
         return {moment: self.one(*ways) for moment in ("start", "close") if self.rarely()}
 
     def submit(self):
-        follow = self.one("result", "result", "events", "events", "slowly", "late")
-        how = {"script": self.script(), "follow": follow}
+        follow = self.one("result", "result", "events", "answering", "answering", "slowly", "late")
+        how = {"script": self.script(), "follow": follow, "own_id": self.rarely(0.5)}
         if self.rarely(0.4):
             how["if_busy"] = self.one("reject", "interrupt", "steer", "steer")
         if self.rarely(0.1):
@@ -162,7 +289,7 @@ class _Dice:
     def script(self, depth=0):
         one, script = self.one, []
         for _ in range(one(1, 1, 2, 3)):
-            match one(*range(16)):
+            match one(*range(18)):
                 case 0 | 1 | 2:
                     script += [["emit", one(1, 3), 0, one(0, 0, 0.01, 0.5)]]
                 case 3:
@@ -176,15 +303,19 @@ class _Dice:
                 case 8 | 9:
                     script += [["ask", one(None, None, 0.2)]]
                 case 10:
-                    script += [one(["fail"], ["save"])]
+                    script += [one(["fail"], ["linger", 0.3])]
                 case 11:
                     script += [["late", one(*SPANS)]]
                 case 12:
-                    script += [["hold", one(*SPANS), self.rarely(0.5)]]
+                    script += [["hold", one(*SPANS, 7), self.rarely(0.5)]]
                 case 13 if depth < 2:
                     script += [["child", self.script(depth + 1), self.rarely(0.5)]]
                 case 14 | 15 if self.wedges:
                     script += [one(["wedge"], ["wedge"], ["block"])]
+                case 16:
+                    script += [["save"], ["sleep", one(0, 0.2, 1)]]
+                case 17:
+                    script += [["emit", 6, 0, 0.1]]
         return script
 
     def read(self):
@@ -192,7 +323,10 @@ class _Dice:
         return {"after": after, "follow": self.rarely(0.7), "pause": self.one(0, 0, 0.05, 2)}
 
     def resubmit(self):
-        return {"altered": self.rarely(0.3)}
+        return {"altered": self.rarely(0.3), "back": self.one(1, 1, 2, 9)}
+
+    def cancel_turn(self):
+        return {"back": self.one(1, 1, 2)}
 
     def reload(self):
         return {"if_busy": self.one("reject", "queue")}
@@ -201,7 +335,7 @@ class _Dice:
         return {**self.reload(), "manner": self.manner(), "merge": self.rarely()}
 
     def hold(self):
-        return {"seconds": self.one(*SPANS)}
+        return {"seconds": self.one(*SPANS, 7)}
 
     def bind(self):
         return {**self.unbind(), "key": self.one(*self.keys)}

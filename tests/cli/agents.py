@@ -1,15 +1,23 @@
 import asyncio
 
+from tests.support.parts_agent import parts
+
 
 async def talker(turn):
     match turn.input.split(" ", 1):
         case ["ask", question]:
             return f"answer={await turn.ask(question)!r}"
+        case ["approve", question]:
+            given = turn.context
+            approved = await turn.ask(question, choices=[True, False], users=["bob"])
+            return [approved, given, turn.context]
         case ["wait"]:
             await turn.emit("waiting")
             await asyncio.Event().wait()
         case ["fail"]:
             raise ValueError("the agent\nbroke")
+        case ["pay", _]:
+            return await parts(turn)
         case ["number"]:
             return 42
         case ["values"]:

@@ -90,13 +90,13 @@ class User:
         server.address, server.log = line.split()[-1], log
         return server
 
-    def terminal(self, *arguments):
+    def terminal(self, *arguments, before=()):
         ours, theirs = pty.openpty()
         self._cleanup.callback(os.close, ours)
         self._cleanup.callback(os.close, theirs)
         termios.tcsetwinsize(theirs, (24, 160))
         # Opening the terminal by name makes it the controlling one, so that Ctrl-C is a signal.
-        attach = ["sh", "-c", 'exec "$@" <"$0" >"$0" 2>"$0"', os.ttyname(theirs)]
+        attach = ["sh", "-c", 'exec "$@" <"$0" >"$0" 2>"$0"', os.ttyname(theirs), *before]
         return Terminal(self.start(*arguments, before=attach, start_new_session=True), ours)
 
 

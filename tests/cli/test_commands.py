@@ -15,6 +15,17 @@ def test_send_passes_on_the_shells_streams_and_status(shell):
     assert shell.run("tail", "status", "--no-follow").stdout == "out"
 
 
+def test_a_schedule_fires_shows_in_why_and_can_be_removed(shell):
+    assert "five fields" in shell.refused("schedule", "timed", "true", "--cron", "daily")
+    made = shell.run("schedule", "timed", "true", "--every", "7d", "--id", "weekly")
+    assert made.stdout == "weekly\n"
+    assert "schedules weekly (in " in shell.run("why", "timed").stdout
+    shell.run("unschedule", "timed", "weekly")
+    shell.run("schedule", "timed", "echo fired", "--at", "2020-01-31T09:00Z")
+    block_until(lambda: shell.run("tail", "timed", "--no-follow").stdout == "fired\n")
+    assert json.loads(shell.run("why", "timed", "--json").stdout)["schedules"] == []
+
+
 def test_ctrl_c_leaves_the_turn_running_and_cancel_ends_it(shell):
     client = shell.start("send", "long", "echo $$; sleep 100")
     pid = int(client.stdout.readline())

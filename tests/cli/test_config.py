@@ -126,6 +126,9 @@ def test_a_file_saved_on_windows_works(resolve, encoding):
         ("max_queue = 1.5", "max_queue must be a whole number"),
         ("max_queue = 1\nmax-queue = 2", "set twice"),
         ("agent = 'a:b'\nacp = 'c'", "acp or agent, not both"),
+        ("[agents]\nchat = 'a:b'", "unknown key 'agents'; did you mean 'agent'"),
+        ("[agent]\nchat = ['a:b']", "agent.chat must be a single value"),
+        ("[agent]", "agent is empty"),
         ("token = [['hunter2']]", "token must be a single value$"),
     ],
 )
@@ -144,7 +147,22 @@ def test_paths_in_the_file_start_from_the_file(resolve):
 
 def test_a_higher_level_replaces_a_list_and_an_alternative(resolve):
     values = resolve("listen = ['a', 'b']\nagent = 'a:b'", {"REMOOR_LISTEN": "c d"}, acp="x")
-    assert (values["listen"], values["agent"], values["acp"]) == (("c", "d"), None, "x")
+    assert (values["listen"], values["agent"], values["acp"]) == (("c", "d"), (), "x")
+
+
+def test_agents_are_named_in_a_table_a_variable_or_the_arguments(resolve):
+    for values in (
+        resolve("[agent]\nzoo = 'a:b'\nchat = 'c:d'"),
+        resolve("agent = 'x:y'", {"REMOOR_AGENT": "zoo=a:b chat=c:d"}),
+        resolve(agent=("zoo=a:b", "chat=c:d")),
+    ):
+        assert list(config.agents(values).items()) == [("zoo", "a:b"), ("chat", "c:d")]
+    assert config.agents(resolve("agent = 'a:b'")) == {"default": "a:b"}
+    for entries in (("a:b", "chat=c:d"), ("=a:b",), ("chat=",)):
+        with pytest.raises(click.UsageError, match="give each agent a name"):
+            config.agents(resolve(agent=entries))
+    with pytest.raises(click.UsageError, match="two agents are named 'chat'"):
+        config.agents(resolve(agent=("chat=a:b", "chat=c:d")))
 
 
 def test_a_misspelt_variable_is_noticed():
@@ -153,7 +171,7 @@ def test_a_misspelt_variable_is_noticed():
 
 
 def test_the_manual_has_every_setting_and_its_example_loads(resolve):
-    manual = (ROOT / "docs" / "cli.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
     limits = {field.name for field in dataclasses.fields(Policy)}
     assert [
         s.name for s in config.SETTINGS if f"`{s.name}`" not in manual and s.name not in limits
@@ -181,3 +199,9 @@ def test_default_places(monkeypatch, variables, address, store):
     for name, value in {"HOME": "/h", **variables}.items():
         monkeypatch.setenv(name, value)
     assert (_home.default_address(), _home.default_store()) == (address, store)
+
+
+def test_a_token_that_is_commented_out_is_not_read_but_a_key_may_start_with_a_hash(tmp_path):
+    (file := tmp_path / "secrets").write_text("# note\n#acme:old\n  #older\nacme:new#1\n")
+    assert config.read_secrets(file) == ["acme:new#1"]
+    assert config.read_secrets(file, keys=True)[0] == "#acme:old"

@@ -95,8 +95,8 @@ def test_a_handoff_keeps_the_turn_and_tells_systemd_who_is_in_charge(user, syste
     told = [systemd.recv(99).decode()]
     while "READY" not in told[-1]:
         told.append(systemd.recv(99).decode())
-    assert told[-2:] == [f"MAINPID={new.pid}", f"READY=1\nMAINPID={new.pid}"]
-    assert told[1:-2] == [f"MAINPID={old.pid}"]  # from the successor that could not start
+    # The successor that could not start has said nothing.
+    assert told == [f"MAINPID={new.pid}", f"READY=1\nMAINPID={new.pid}"]
     systemd.setblocking(False)
     with pytest.raises(BlockingIOError):
         systemd.recv(99)
@@ -171,3 +171,14 @@ def test_keygen_prints_a_pair(user):
     keys = json.loads(user.run("keygen", "--json").stdout)
     assert len(keys["public"]) == len(keys["secret"]) == 40
     assert keys["public"] != keys["secret"]
+
+
+def test_several_agents_are_served_by_name(user):
+    agents = ("talk=tests.cli.agents:talker", "sh=remoor.agents:Shell")
+    user.serve(*agents, "--workers", "0", "--store", "none")
+    assert user.run("send", "one", "echo hi").stdout.strip() == "ECHO HI"
+    assert user.run("send", "two", "echo hi", "--agent", "sh").stdout.strip() == "hi"
+    assert "conflict" in user.refused("chat", "two", "--agent", "talk")
+    rows = [line.split() for line in user.run("ls").stdout.splitlines()]
+    column = rows[0].index("AGENT")
+    assert [row[column] for row in rows[1:]] == ["talk", "sh"]

@@ -1,4 +1,7 @@
-"""The figures of docs/cluster.md: `python -m tests.cluster.measure load`, or `failover`."""
+"""The cluster figures of docs/reference/performance.md.
+
+Run `python -m tests.cluster.measure load`, or `failover`.
+"""
 
 import asyncio
 import contextlib

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+from types import SimpleNamespace
 
 import remoor
+from remoor.supervisor.transport import frontend
 from tests.durability.agents import flood, tally
 from tests.support.agents import WHO, forever, script
 from tests.support.checks import collect, data, history, logged, raises, run
@@ -143,7 +145,7 @@ async def test_tenants_and_grants_hold_through_a_forwarding_node(cluster):
         await (await limited.open("chat")).reconfigure({"model": "large"})
 
 
-async def test_a_forwarded_owner_that_leaves_is_missed_but_not_when_its_node_does(
+async def test_a_forwarded_owner_counts_as_gone_when_it_leaves_but_not_when_its_node_does(
     cluster, socket_folder
 ):
     addresses = [f"ipc://{socket_folder}/{name}" for name in "bc"]
@@ -201,7 +203,7 @@ async def test_a_holder_that_cannot_be_reached_is_named_in_the_log(cluster, sock
     assert not (await opening).created
 
 
-async def test_an_attach_that_was_delayed_on_another_node_does_not_unseat_its_retry(
+async def test_an_attach_that_was_delayed_on_another_node_does_not_displace_its_retry(
     cluster, socket_folder
 ):
     holder, wire = await cluster.join(), await cluster.wire()
@@ -215,7 +217,7 @@ async def test_an_attach_that_was_delayed_on_another_node_does_not_unseat_its_re
     sent = wire.sent
     opening = asyncio.create_task(client.open("chat"))
     await until(lambda: wire.sent > sent)
-    link = client._connection.link  # The client gives up on it, and the node does not hear.
+    link = client._connection.link  # The client drops this link without telling the node.
     link.on_message = lambda _: None
     with contextlib.closing(link):
         link.on_lost(remoor.RemoorError("unavailable", "it was silent"))
@@ -225,3 +227,15 @@ async def test_an_attach_that_was_delayed_on_another_node_does_not_unseat_its_re
         wire.resume()
         await late.wait()
     assert await run(session, "hello") == "hello"
+
+
+async def test_a_request_is_not_forwarded_to_a_holder_that_would_ignore_part_of_it(
+    cluster, monkeypatch
+):
+    holder, other = await cluster.join(), await cluster.join()
+    await holder.open("chat")
+    # The clients have been welcomed, so only the holder's welcome to the other node changes.
+    monkeypatch.setattr(frontend, "c", SimpleNamespace(**vars(frontend.c) | {"FEATURES": ()}))
+    with raises("version", match="the node that holds this session is too old for 'agents'"):
+        await other.open("chat", agent="default")
+    assert await run(await other.open("chat"), script(tally)) == 1

@@ -1,4 +1,4 @@
-"""Leases come and go with the sessions and nodes that they stand for."""
+"""When leases are taken and released, as sessions hibernate and nodes drain or fail."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from tests.support.postgres import query
 from tests.support.waiting import until
 
 
-async def test_a_session_at_rest_has_no_lease_and_wakes_on_any_node(cluster):
+async def test_an_inactive_session_has_no_lease_and_wakes_on_any_node(cluster):
     a, b = [await cluster.join(policy={"grace": 0}) for _ in range(2)]
     session = await a.open("chat")
     assert await run(session, script(tally)) == 1
@@ -37,7 +37,7 @@ async def test_a_lease_that_could_not_be_released_is_released_later(cluster):
     await until(lambda: not cluster.leases(), timeout=10)
 
 
-async def test_a_sweep_that_fails_is_made_again(cluster, gate):
+async def test_a_failed_search_for_unheld_sessions_is_repeated(cluster, gate):
     leaving = await cluster.add()
     session = await (await cluster.connect(leaving)).open("chat")
     await session.submit(script(forever))
@@ -87,7 +87,7 @@ async def test_a_draining_node_does_not_send_clients_to_a_dead_one(cluster, gate
     client = await cluster.connect(old)
     await (await client.open("busy")).submit(script(gate.wait))
     await gate.reached()
-    query(cluster.url, "INSERT INTO nodes VALUES (DEFAULT, 'dead', '', '', now())")
+    query(cluster.url, "INSERT INTO nodes VALUES (DEFAULT, 'dead', '', '', now(), FALSE, 2)")
     leaving = asyncio.create_task(cluster.stop(old))
     await until(lambda: not old.ready)
     with raises("not_found"):

@@ -24,15 +24,18 @@ SURVEY = Survey(1, "default", ["chat"])
 
 
 @pytest.fixture
-async def card(cluster):
+async def identity(cluster):
+    """The address, public key and secret that a running node has published."""
     await (await cluster.join()).open("chat")
     return query(cluster.url, "SELECT address, public_key, secret FROM nodes")[0]
 
 
-async def answer_to(card, *messages):
+async def answer_to(identity, *messages):
     """The first message that comes back, or why the link ended."""
     answers = asyncio.Queue()
-    link = Link(await dial(parse(card[0]), card[1]), PEER, answers.put_nowait, answers.put_nowait)
+    link = Link(
+        await dial(parse(identity[0]), identity[1]), PEER, answers.put_nowait, answers.put_nowait
+    )
     for message in messages:
         link.send(message)
     try:
@@ -41,38 +44,38 @@ async def answer_to(card, *messages):
         link.close()
 
 
-async def test_only_the_secret_from_the_database_opens_it(card):
+async def test_only_the_secret_from_the_database_opens_it(identity):
     for greeting in (
         Hello(VERSION, "node"),
         Hello(VERSION, "node", "wrong 🙂"),
         SURVEY,
         Tunnel("[]", 1, b""),
     ):
-        assert (await answer_to(card, greeting, SURVEY)).code == "unauthorized"
-    answer = await answer_to(card, Hello(VERSION, "node", card[2]), SURVEY)
+        assert (await answer_to(identity, greeting, SURVEY)).code == "unauthorized"
+    answer = await answer_to(identity, Hello(VERSION, "node", identity[2]), SURVEY)
     assert isinstance(answer, Infos) and answer.infos[0].key == "chat"
 
 
-async def test_the_secret_is_of_no_use_without_encryption_to_the_right_key(card):
+async def test_the_secret_is_of_no_use_without_encryption_to_the_right_key(identity):
     for key in (None, keygen()[0]):
         with raises("invalid", "unauthorized", "unavailable") as caught:
-            await remoor.connect(card[0], token=card[2], server_key=key, timeout=0.3)
+            await remoor.connect(identity[0], token=identity[2], server_key=key, timeout=0.3)
         assert "not a node" not in caught.value.message
 
 
-async def test_what_nodes_say_to_each_other_is_encrypted(cluster, card, monkeypatch):
-    carried, carry = bytearray(), proxies._Lane.carry
-    monkeypatch.setattr(proxies._Lane, "carry", lambda s, b: (carried.extend(b), carry(s, b)))
-    query(cluster.url, "UPDATE nodes SET address = %s", (await cluster.proxy(card[0])).address)
+async def test_what_nodes_say_to_each_other_is_encrypted(cluster, identity, monkeypatch):
+    carried, carry = bytearray(), proxies._Direction.carry
+    monkeypatch.setattr(proxies._Direction, "carry", lambda s, b: (carried.extend(b), carry(s, b)))
+    query(cluster.url, "UPDATE nodes SET address = %s", (await cluster.proxy(identity[0])).address)
     await run(await (await cluster.join()).open("chat"), "confidential")
     assert b"CURVE" in carried
-    assert b"confidential" not in carried and card[2].encode() not in carried
+    assert b"confidential" not in carried and identity[2].encode() not in carried
 
 
 async def test_a_client_cannot_send_what_only_nodes_may(cluster):
-    connection = (await cluster.join())._connection
+    client = await cluster.join()
     with raises("forbidden"):
-        await connection.call(Call(Unname(1, False, "chat", "tab", "a.0", "not_found")))
+        await client._send(Call(Unname(1, False, "chat", "tab", "a.0", "not_found")))
 
 
 async def test_peer_address_is_where_other_nodes_dial(cluster):

@@ -14,8 +14,8 @@ import pytest
 
 import remoor
 from remoor.actors import storage as q
-from remoor.supervisor.cluster.holding import SharedDatabase
-from remoor.supervisor.store import postgres
+from remoor.supervisor.cluster.shared_database import SharedDatabase
+from remoor.supervisor.store import names, postgres, sessions
 from tests.durability.agents import halves
 from tests.support.agents import echo, script
 from tests.support.checks import collect, raises, run
@@ -31,7 +31,7 @@ def new_store(url):
     postgres.prepare(url, 60)
 
     def new(number=None):
-        insert = "INSERT INTO nodes VALUES (DEFAULT, '', '', '', 'infinity') RETURNING id"
+        insert = "INSERT INTO nodes VALUES (DEFAULT, '', '', '', 'infinity', FALSE, 2) RETURNING id"
         driver = postgres.Postgres(url, 60, number or query(url, insert)[0][0])
         stack.callback(driver.close)
         return SharedDatabase(driver)
@@ -137,7 +137,7 @@ def test_nodes_that_claim_the_same_keys_in_any_order_agree_on_one_holder_for_eac
         assert len(families) == len(dict(families))
 
 
-async def test_a_crowd_of_loads_takes_few_transactions_and_lets_commits_through(cluster):
+async def test_many_loads_at_once_take_few_transactions_and_let_commits_through(cluster):
     client = await cluster.join()
     sql = "SELECT count(DISTINCT xmin::text), max(xmin::text::int) FROM leases"
     await asyncio.gather(*(client.open(f"chat-{number}") for number in range(200)))
@@ -158,7 +158,7 @@ def test_a_family_has_one_holder_even_before_it_is_stored(new_store):
 def test_a_node_without_its_lease_can_change_nothing(url, new_store, fate):
     store = new_store()
     query(url, fate)
-    changes = [q.Load("tenant", "chat"), q.Point("tenant", "tab", "chat", "call")]
+    changes = [q.Load("tenant", "chat"), q.SetName("tenant", "tab", "chat", "call")]
     error, answers = store.run([ROW], changes, False)
     assert [error, *(answer.reason for answer in answers)] == ["this node's lease has run out"] * 3
     for table in ("sessions", "leases", "names"):
@@ -169,21 +169,23 @@ def test_a_new_connection_waits_for_a_commit_that_the_old_one_left_in_doubt(url,
     old = new_store()
     new = new_store(old.driver.node)
     with ThreadPoolExecutor(1) as thread:
-        with old.transaction():
-            old.execute("INSERT INTO sessions VALUES ('tenant', 'chat', 'id', 'chat', NULL, 'x')")
+        with old.sql.transaction():
+            sessions.write(old.sql, [ROW])
             loading = thread.submit(load, new, "tenant", "chat")
             block_until(lambda: loading.done() or waits_for_a_lock(url))
-        assert loading.result().record == b"x"
+        assert loading.result().record == b"record"
 
 
 def test_a_refused_bind_does_not_revive_a_name_that_is_being_erased(url, new_store):
     holder, other = new_store(), new_store()
     holder.commit([q.Write("tenant", key, key, q.Row(b"x", key, None)) for key in ("chat", "new")])
-    assert holder.point(q.Point("tenant", "tab", "chat", "first")).done
+    assert names.set_name(holder.sql, q.SetName("tenant", "tab", "chat", "first"), 0).done
     with ThreadPoolExecutor(1) as thread:
-        with holder.transaction():
-            holder.execute("DELETE FROM names WHERE key = 'chat'")
-            binding = thread.submit(other.point, q.Point("tenant", "tab", "new", "second", "wrong"))
+        with holder.sql.transaction():
+            holder.sql.execute("DELETE FROM names WHERE key = 'chat'")
+            binding = thread.submit(
+                names.set_name, other.sql, q.SetName("tenant", "tab", "new", "second", "wrong"), 0
+            )
             block_until(lambda: binding.done() or waits_for_a_lock(url))
         assert not binding.result().done
     assert query(url, "SELECT * FROM names") == []
@@ -198,7 +200,7 @@ async def test_a_node_that_stalls_in_a_transaction_cannot_keep_its_sessions(clus
     await until(lambda: stalled.driver.node not in cluster.nodes(), timeout=10)
     assert await run(await client.open("chat"), "hello") == "hello"
     with pytest.raises(psycopg.OperationalError):
-        stalled.execute("COMMIT")
+        stalled.driver.commit()
 
 
 async def test_a_turn_runs_on_through_a_database_restart(server, cluster, gate):

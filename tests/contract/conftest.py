@@ -99,7 +99,7 @@ async def shared_supervisor():
         supervisor = node(workers=workers, listen=listen, auth=authenticate)
         await stack.enter_async_context(supervisor)
         if store == "forwarded":
-            supervisor._tenure._database.draining = True  # Every free key goes to the other node.
+            supervisor._server._database.draining = True  # Every free key goes to the other node.
         return supervisor
 
     async def get(*setup):

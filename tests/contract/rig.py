@@ -152,6 +152,8 @@ class Rig:
 async def assert_every_call_raises(code, handle):
     for call in (
         lambda: handle.submit("stale"),
+        handle.turns,
+        handle.fork,
         handle.cancel,
         handle.reload,
         lambda: handle.reconfigure({"model": "stale"}),

@@ -18,7 +18,7 @@ async def test_what_a_viewer_sees_does_not_give_away_the_secret_id_of_a_client(r
     turn = await (await rig.open()).submit([])
     await rig.client.bind("tab", KEY)
     viewer = await rig.client.open(name="tab", role="viewer")
-    assert rig.client._connection.hello.client not in turn.id + viewer._handle._stamp
+    assert rig.client._connection.hello.client not in turn.id + viewer._handle._name_version
 
 
 async def test_another_tenants_session_cannot_be_told_from_a_missing_one(rig):

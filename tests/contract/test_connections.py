@@ -104,13 +104,13 @@ async def test_disconnect_races_resume_a_thousand_times(rig, request):
         outcomes[mode, session.created] += 1
         await session.close()
 
-    async def lane(keys):
+    async def open_and_close(keys):
         proxy = await rig.proxy()
         for key in keys:
             await race(key, proxy)
 
     keys = (f"race-{number}" for number in range(rounds))
-    await asyncio.gather(*(lane(keys) for _ in range(8)))
+    await asyncio.gather(*(open_and_close(keys) for _ in range(8)))
     assert outcomes.total() == rounds
     assert set(outcomes) == {("close", False), ("close", True), ("detach", False)}
 

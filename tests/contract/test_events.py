@@ -243,3 +243,20 @@ async def test_the_total_cap_takes_nothing_that_a_reading_owner_needs(rig):
         return [number async for number, _ in turn.outputs()]
 
     assert await asyncio.gather(*map(read, "abcdefgh")) == [list(range(40))] * 8
+
+
+async def test_a_turn_s_events_can_be_read_up_to_the_present_and_then_from_there(rig, gate):
+    async def halves(turn):
+        await turn.emit("first")
+        await turn.session.save()
+        await gate.wait()
+        await turn.emit("second")
+
+    turn = await (await rig.open()).submit(script(halves))
+    await gate.reached()
+    so_far = await collect(turn.events(follow=False))
+    assert kinds(so_far) == ["turn_started", "output"]
+    gate.open()
+    rest = await collect(turn.events(so_far[-1].cursor))
+    assert kinds(rest) == ["output", "turn_ended"] and rest[0].data == "second"
+    assert await collect(turn.events(rest[-1].cursor)) == []

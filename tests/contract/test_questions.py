@@ -65,7 +65,7 @@ async def test_a_late_answer_cannot_settle_a_question_of_the_next_agent(rig):
     await session.reload(if_busy="queue")
     await session.submit(asking())
     (current,) = (await rig.until_info(lambda info: info.questions)).questions
-    with raises("conflict"):
+    with raises("conflict", match="already: it was withdrawn"):
         await session.answer(stale, "yes")
     assert (await rig.info()).questions == [current]
 
@@ -91,7 +91,7 @@ async def test_ask_raises_after_its_own_timeout(rig):
     assert await run(session, asking(timeout=0.02)) == "nobody answered"
     (settled,) = data(await history(session), "question_settled")
     assert (settled["how"], settled["answer"]) == ("timed_out", None)
-    with raises("conflict"):
+    with raises("conflict", match="already: it timed out before"):
         await session.answer(settled["id"], "too late")
 
 
@@ -151,7 +151,7 @@ async def test_a_childs_question_reaches_its_ancestors_and_can_be_answered_there
     assert await turn.result() == "yes"
     for session in (top, middle, child):
         assert (await logged(session, "question_settled")).data["answer"] == "yes"
-        with raises("conflict"):
+        with raises("conflict", match="already: another answer came first"):
             await session.answer(question["id"], "no")
 
 

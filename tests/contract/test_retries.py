@@ -11,6 +11,7 @@ import pytest_asyncio
 
 from tests.contract.rig import KEY, remote
 from tests.support.agents import WHO, fail, forever, script
+from tests.support.chat import say, say_all, saying
 from tests.support.checks import collect, data, history, kinds, logged, raises, run
 from tests.support.waiting import until
 
@@ -210,3 +211,33 @@ async def test_a_submit_that_was_accepted_is_not_reported_as_refused(rig, unluck
         await logged(watcher, "turn_ended")
         await (rig.client.bind("tab", "other") if change == "rebind" else rig.open(takeover=True))
     assert await submitting.result().result() == "once"
+
+
+async def test_an_edit_rewinds_once(rig, unlucky):
+    other, session = await rig.open(), await unlucky.client.open(KEY)
+    await say_all(other, "a b")
+    async with unlucky.loses_reply_to(session.submit(saying("B"), replaces="b")) as editing:
+        await until(lambda: _ends_with(other, "a B"))
+        await say(other, "c")
+    assert await editing.result().result() == "a B"
+    assert await say(other, "d") == "a B c d"
+
+
+async def _ends_with(session, value):
+    return [turn.value for turn in await session.turns(last=1)] == [value]
+
+
+async def test_a_fork_is_made_once_and_is_no_conflict_with_itself(rig, unlucky):
+    session = await unlucky.client.open(KEY)
+    await say(session, "a")
+    open_fork = session._open
+
+    async def open_unluckily(request):
+        async with unlucky.loses_reply_to(open_fork(request)) as opening:
+            await rig.until_info(lambda info: info.owners == 1, "fork")
+            await say(await rig.open("fork", role="caller"), "b")
+        return opening.result()
+
+    session._open = open_unluckily  # A fork is two requests, and the second creates the session.
+    fork = await session.fork("fork")
+    assert (fork.created, await say(fork, "c")) == (True, "a b c")

@@ -5,6 +5,7 @@ import dataclasses
 import sys
 import textwrap
 
+import psutil
 import pytest
 
 import remoor
@@ -71,11 +72,15 @@ async def test_a_bad_policy_value_names_its_field():
     ids=lambda value: str(value)[:50],
 )
 async def test_a_bad_argument_is_refused_by_name_and_leaves_nothing_running(options, named):
-    before = descendants()
-    with raises("invalid", match=named):
-        async with remoor.Supervisor(**{"agent": echo} | options):
-            pass
-    await until_dead(*descendants() - before)
+    # Other tests' supervisors share this loop, and may be about to start a spare worker. Blocking
+    # the loop keeps them from it. Only children are compared, since their keepers may still fork.
+    before = set(psutil.Process().children())
+    with (
+        raises("invalid", match=named),
+        remoor.blocking.Supervisor(**{"agent": echo} | options),
+    ):
+        pass
+    await until_dead(*(child.pid for child in set(psutil.Process().children()) - before))
 
 
 async def test_addresses_lists_what_was_bound(socket_folder):

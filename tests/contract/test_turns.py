@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import pytest
+
 import remoor
 from tests.contract.rig import tight_limits
 from tests.support.agents import WHO, fail, forever, script
@@ -75,6 +77,20 @@ async def test_interrupt_cancels_the_running_turn_and_runs_the_new_one(rig, gate
     assert await run(session, "when idle", if_busy="interrupt") == "when idle"
 
 
+@pytest.mark.parametrize("if_busy", ["interrupt", "steer"])
+async def test_an_input_with_a_target_leaves_every_other_turn_alone(rig, gate, if_busy):
+    session = await rig.open()
+    earlier = await session.submit("earlier")
+    await earlier.result()
+    running = await session.submit(script(gate.wait))
+    await gate.reached()
+    with raises("conflict", match=running.id):
+        await session.submit("too late", if_busy=if_busy, target=earlier.id)
+    assert [turn.status for turn in await session.turns()] == ["completed", "running"]
+    assert await run(session, "instead", if_busy="interrupt", target=running.id) == "instead"
+    assert await run(session, "when idle", if_busy=if_busy, target=running.id) == "when idle"
+
+
 async def test_a_running_turn_takes_steered_input_and_the_steers_end_with_it(rig):
     async def agent(turn):
         await turn.emit("listening")
@@ -92,6 +108,21 @@ async def test_a_running_turn_takes_steered_input_and_the_steers_end_with_it(rig
     events = await history(session)
     assert data(events, "steered") == [{"input": "left"}, {"input": "right"}]
     assert kinds(events).count("turn_started") == 1
+
+
+async def test_on_steer_leaves_the_inputs_that_it_is_not_for_to_run_next(rig):
+    async def agent(turn):
+        heard = asyncio.Queue()
+        turn.on_steer(heard.put_nowait, only=lambda input: input.startswith("/"))
+        return await heard.get()
+
+    async def later(turn):
+        return "its own turn"
+
+    session = await rig.open()
+    inputs = (script(agent), script(later), "/taken")
+    turns = [await session.submit(input, if_busy="steer") for input in inputs]
+    assert [await turn.result() for turn in turns] == ["/taken", "its own turn", "/taken"]
 
 
 async def test_on_steer_takes_each_input_even_one_that_came_first(rig, gate):

@@ -9,7 +9,7 @@ from tests.support import postgres
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def new_store(request, socket_folder):
-    """Makes the location of an empty store. What uses it must hold for every kind of store."""
+    """Returns the location of a new, empty store. Tests that use it run on every kind."""
     if request.param == "sqlite":
         numbers = itertools.count()
         yield lambda: str(socket_folder / f"store-{next(numbers)}.db")
@@ -26,14 +26,14 @@ def store(new_store):
 
 @pytest.fixture
 def file(socket_folder):
-    """The path for a SQLite file, for what holds of SQLite alone."""
+    """The path of a SQLite file, for tests that apply only to SQLite."""
     return socket_folder / "store.db"
 
 
 @pytest.fixture
 async def here(socket_folder, request):
     if "new_store" in request.fixturenames:
-        request.getfixturevalue("new_store")  # First, so that it outlasts the supervisor.
+        request.getfixturevalue("new_store")  # Set it up first, to outlast the supervisor.
     here = Embedded(socket_folder)
     yield here
     await here.stop()

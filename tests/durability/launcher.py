@@ -15,7 +15,12 @@ import traceback
 
 from remoor import _cli, _keeper
 
-PRELOADED = ("uvloop", "remoor._cli.serve", "remoor._embed", "remoor.supervisor.listening")
+PRELOADED = (
+    "uvloop",
+    "remoor._cli.serve",
+    "remoor._embed",
+    "remoor.supervisor.transport.zmq_listener",
+)
 
 statuses = {}
 
@@ -54,12 +59,12 @@ def main():
         importlib.import_module(module)
     gc.freeze()
     tree = _keeper.Tree()
-    orders = {"start": start, "status": statuses.get, "sweep": tree.kill}
+    commands = {"start": start, "status": statuses.get, "sweep": tree.kill}
     try:
         for line in sys.stdin:
-            order, *arguments = json.loads(line)
+            command, *arguments = json.loads(line)
             reap()
-            print(json.dumps(orders[order](*arguments)), flush=True)
+            print(json.dumps(commands[command](*arguments)), flush=True)
     finally:
         tree.kill()
 

@@ -1,4 +1,4 @@
-"""Supervisors to stop, kill and replace: processes of `remoor serve`, and embedded ones."""
+"""Supervisors that tests can stop, kill and replace, as `remoor serve` or in this process."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ SCRIPTED = "tests.support.agents:Scripted"
 
 
 def serving_environment():
-    """Without the variables that would configure `remoor serve`, or have it notify systemd."""
+    """The environment, less the variables that configure `remoor serve` or name systemd."""
     ours = ("REMOOR_", "NOTIFY_SOCKET")
     return {name: value for name, value in environment().items() if not name.startswith(ours)}
 
@@ -44,8 +44,8 @@ class Launcher:
     def __exit__(self, *exception):
         self._process.__exit__(*exception)
 
-    def ask(self, *order):
-        print(json.dumps(order), file=self._process.stdin, flush=True)
+    def ask(self, *command):
+        print(json.dumps(command), file=self._process.stdin, flush=True)
         return json.loads(self._process.stdout.readline())
 
 
@@ -84,7 +84,7 @@ class Server:
         return self.status
 
     def signal(self, number):
-        if self.status is None:  # Not reaped, so the pid is still its own.
+        if self.status is None:  # It has not been reaped, so its pid cannot have been reused.
             os.kill(self.pid, number)
 
     async def kill(self):
@@ -108,7 +108,7 @@ class Site:
 
     def launch(self, agent=SCRIPTED, prelude="", **options):
         """Start `remoor serve`, after the code `prelude`, and do not wait. Options become flags."""
-        arguments = ["serve", agent]
+        arguments = ["serve", *agent.split()]
         defaults = {"listen": self.address, "store": self.store, "workers": 1}
         for name, values in (defaults | options).items():
             for value in values if isinstance(values, list) else [values]:

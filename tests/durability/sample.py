@@ -1,6 +1,6 @@
 """`python -m tests.durability.sample` writes a small store of the present format to `formats/`.
 
-Run it once for each new format. A sample that has been released is never made again.
+Run it when a new format is released. A sample that has been released is never made again.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ async def agent(turn):
                 word = await turn.ask(word)
         await turn.emit(word)
     turn.steering()
+    turn.session.state["notes"] = "long enough to be stored in chunks " * 300
     turn.session.state["turns"] = turn.session.state.get("turns", 0) + 1
     return turn.session.state["turns"]
 

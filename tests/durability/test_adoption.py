@@ -146,7 +146,7 @@ async def test_questions_steers_holds_and_children_survive(site, gate):
 
 
 async def test_an_answer_a_steer_and_a_cancel_that_were_acknowledged_reach_the_agent(site):
-    """The worker is stopped meanwhile, and more is on its way than its socket holds."""
+    """The worker is frozen, so the commands overflow its socket and die with the supervisor."""
 
     async def ask(turn):
         return await turn.ask("proceed?")
@@ -254,7 +254,7 @@ async def test_without_a_store_the_workers_die_with_the_supervisor(site):
         await until(lambda: not site.processes())
 
 
-async def test_a_successor_kills_an_adopted_agent_that_is_wedged(site):
+async def test_a_successor_kills_an_adopted_agent_that_is_stuck(site):
     server = await site.serve()
     async with site.connect() as client:
         session = await client.open("chat")

@@ -11,6 +11,8 @@ import stat
 import pytest
 
 import remoor
+from remoor.supervisor.lifecycle import sqlite_server
+from remoor.supervisor.store.schema import SQLITE_TABLES, TABLES
 from tests.durability.agents import flood, halves, tally
 from tests.support.agents import Scripted, script
 from tests.support.checks import collect, data, history, raises, run
@@ -53,7 +55,7 @@ HARMS = {
     "torn at a page": (lambda path: os.truncate(path, path.stat().st_size - 4096), "damaged"),
     "torn in a page": (lambda path: os.truncate(path, path.stat().st_size - 1000), "damaged"),
     "overwritten": (lambda path: overwrite(path, 4096, None), "damaged"),
-    "a table short": (lambda path: sql(path, "DROP TABLE memos"), "damaged"),
+    "a table short": (lambda path: sql(path, "DROP TABLE outcomes"), "damaged"),
 }
 
 
@@ -101,7 +103,7 @@ async def test_any_path_will_do(socket_folder):
 
 async def test_one_damaged_session_costs_no_other(file):
     await populate(file, sessions=2, outputs=1)
-    sql(file, "UPDATE sessions SET record = x'c1', rested = NULL WHERE key = x'636861742d30'")
+    sql(file, "UPDATE sessions SET record = x'c1', state = 'active' WHERE key = x'636861742d30'")
     async with (
         remoor.Supervisor(Scripted, store=file) as supervisor,
         supervisor.connect() as client,
@@ -113,7 +115,7 @@ async def test_one_damaged_session_costs_no_other(file):
 
 
 async def test_a_torn_write_ahead_log_costs_only_its_last_commits(site):
-    """What a power cut can do without `fsync`."""
+    """A power cut can tear the log like this when `fsync` is off."""
     server = await site.serve(workers=0)
     async with site.connect() as client:
         session = await client.open("chat")
@@ -222,6 +224,7 @@ async def test_fsync_makes_sqlite_sync_each_commit(file, spy, fsync, level):
     seen = spy()
     async with remoor.Supervisor(Scripted, store=file, policy=remoor.Policy(fsync=fsync)):
         assert f"PRAGMA synchronous = {level}" in seen
+        assert "PRAGMA fullfsync = ON" in seen  # Without it, macOS does not flush the drive.
 
 
 async def test_closed_sessions_leave_no_row(file):
@@ -233,7 +236,7 @@ async def test_closed_sessions_leave_no_row(file):
         await run(session, script(tally))
         await run(await client.open("child", parent=session.key), script(tally))
         await session.close()
-    for table in ("sessions", "events", "parts", "memos", "names"):
+    for table in (TABLES | SQLITE_TABLES).keys() - {"meta"}:
         assert sql(file, f"SELECT * FROM {table}") == []
 
 
@@ -255,3 +258,48 @@ async def test_a_backup_of_a_live_store_can_be_restored(here, file, gate, journa
             await session.turn("running").result()
         assert await run(session, script(tally)) == 2
     assert journal.read() == ["running"]
+
+
+@pytest.mark.parametrize("busy", [True, False], ids=["at a commit", "while idle"])
+@pytest.mark.parametrize("gone", ["", "-wal", "-run/lock"])
+async def test_nothing_is_acknowledged_once_a_file_is_gone(here, file, monkeypatch, gone, busy):
+    monkeypatch.setattr(sqlite_server, "CHECK_FILES_EVERY", 3600 if busy else 0.01)
+    await here.start(file)
+    async with here.connect() as client:
+        session = await client.open("chat")
+        os.unlink(f"{file}{gone}")
+        if not busy:
+            await until(lambda: not here.supervisor.ready)
+        with raises("unavailable", match=f"store.db{gone} has been deleted"):
+            await session.report(title="lost")
+        assert not here.supervisor.ready
+
+
+async def test_a_sqlite_that_is_too_old_is_refused(file, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    with raises("unavailable", match=r"needs SQLite 3\.25"):
+        await remoor.Supervisor(Scripted, store=file).__aenter__()
+
+
+async def test_a_sqlite_with_the_old_limit_on_values_and_no_temporary_files_works(
+    file, monkeypatch
+):
+    def connect(*arguments, **options):
+        connection = original(*arguments, **options)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        connection.set_trace_callback(statements.append)
+        return connection
+
+    original, statements = sqlite3.connect, []
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    await populate(file, sessions=120, outputs=1)
+    assert sql(file, "SELECT count(*) FROM turns") == [(120,)]
+    assert "PRAGMA temp_store = MEMORY" in statements
+
+
+async def test_a_value_that_no_row_can_hold_is_refused_even_with_no_limit(file, monkeypatch):
+    monkeypatch.setattr("remoor._embed.supervisor.MAX_VALUE_BYTES", 1000)
+    policy = remoor.Policy(max_message_bytes=None)
+    async with remoor.Supervisor(Scripted, store=file, policy=policy) as s, s.connect() as client:
+        with raises("too_large"):
+            await (await client.open()).submit(bytes(2000))

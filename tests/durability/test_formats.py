@@ -7,15 +7,15 @@ import sqlite3
 import pytest
 
 import remoor
-from remoor.supervisor.store.schema import FORMAT
 from tests.durability.sample import FORMATS, agent, make
 from tests.support.checks import collect, data, history, kinds, raises, run
 
 CHAT = """turn_started output output output turn_ended reloaded
     turn_started question turn_queued question_settled output steered turn_ended turn_ended"""
+MAY_BE_EMPTY = ("erasures", "outbox", "steps")
 
 
-@pytest.fixture(params=[*range(1, FORMAT + 1), "just written"])
+@pytest.fixture(params=[*sorted(path.stem for path in FORMATS.iterdir()), "just written"])
 async def sample(request, file):
     if request.param == "just written":
         await make(file)
@@ -27,7 +27,9 @@ async def sample(request, file):
 async def test_a_sample_opens_whole(sample):
     with contextlib.closing(sqlite3.connect(sample)) as store:
         for (table,) in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
-            assert store.execute(f"SELECT * FROM {table}").fetchall(), table
+            assert table in MAY_BE_EMPTY or store.execute(f"SELECT * FROM {table}").fetchall(), (
+                table
+            )
 
     async with remoor.Supervisor(agent, store=sample) as supervisor, supervisor.connect() as client:
         infos = {info.key: info for info in await client.sessions()}

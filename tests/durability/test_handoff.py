@@ -6,10 +6,12 @@ import fcntl
 import signal
 import socket
 
+import psutil
 import pytest
 
 import remoor
-from remoor.supervisor import handoff
+from remoor.supervisor.lifecycle import handoff
+from remoor.supervisor.workers.run_folder import RunFolder
 from tests.durability.agents import halves, tally
 from tests.support.agents import Scripted, script
 from tests.support.checks import collect, logged, raises, run
@@ -55,7 +57,7 @@ async def traffic(client):
 
 @contextlib.asynccontextmanager
 async def unharmed(site, gate):
-    """Whatever happens inside, a running turn and other calls go on."""
+    """Asserts that a running turn and other calls survive whatever the block does."""
     async with site.connect() as client, traffic(client):
         turn = await (await client.open("chat")).submit(script(halves(gate)))
         await gate.reached()
@@ -108,6 +110,34 @@ async def test_a_port_moves_to_the_successor(file, scheme):
                 assert await run(session, script(tally)) == 2
 
 
+async def test_a_successor_may_use_the_ports_and_sockets_differently(file, socket_folder):
+    options = {"store": file, "auth": {"secret": "default"}}
+    listen = ["http://127.0.0.1:0", "tcp://127.0.0.1:0", f"ipc://{socket_folder}/old.sock"]
+    async with remoor.Supervisor(Scripted, listen=listen, **options) as old:
+        http, tcp, _ = old.addresses
+        swapped = [http.replace("http", "tcp"), tcp.replace("tcp", "http")]
+        async with remoor.Supervisor(Scripted, listen=swapped, handoff=True, **options):
+            for address in (swapped[0], swapped[1].replace("http", "ws")):
+                async with remoor.connect(address, token="secret", timeout=PATIENCE) as client:
+                    assert await run(await client.open(), "hello") == "hello"
+            assert not (socket_folder / "old.sock").exists()
+
+
+async def test_a_successor_that_comes_while_no_descriptor_is_free_is_served_afterwards(site):
+    old = await site.serve(workers=0)
+    process = psutil.Process(old.pid)
+    limits = process.rlimit(psutil.RLIMIT_NOFILE)
+    async with site.connect() as client:
+        await client.sessions()
+        process.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+        with RunFolder(str(site.store)).connect(handoff.SOCKET_NAME):
+            for _ in range(2):  # The supervisor has tried to accept by the second reply.
+                await client.sessions()
+        process.rlimit(psutil.RLIMIT_NOFILE, limits)
+    await site.serve(workers=0, handoff=True)
+    assert await old.exited() == 0
+
+
 async def test_a_handoff_with_nobody_running_just_starts(site):
     await site.serve(handoff=True, workers=0)
     async with site.connect() as client:
@@ -144,9 +174,9 @@ remoor.supervisor.{} = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 """
 
 STAGES = {
-    "before it asks": "handoff.taking_over",
+    "before it asks": "lifecycle.handoff.Predecessor.ask",
     "as it opens the store": "store.sqlite.connect",
-    "as it binds": "listening.Listener.__init__",
+    "as it binds": "transport.zmq_listener.Listener.__init__",
     "after it has adopted the workers": "node.Node.__init__",
 }
 
@@ -164,6 +194,57 @@ async def test_a_successor_that_is_killed_midway_leaves_the_old_one_serving(site
     assert await old.exited() == 0
     await new.stop()
     await until(lambda: not site.processes())
+
+
+@pytest.mark.long
+async def test_after_a_failed_handoff_the_old_one_has_all_its_workers_again(site):
+    async def processes_of_new_sessions():
+        sessions = [await client.open() for _ in range(2)]
+        for session in sessions:
+            await run(session, "hello")
+        return {(await client.inspect(session.key)).pid for session in sessions}
+
+    old = await site.serve(workers=2)
+    site.launch(prelude=DIE_IN.format(STAGES["as it opens the store"]), workers=0, handoff=True)
+    await until(lambda: "handoff failed" in old.log)
+    async with site.connect() as client, asyncio.timeout(PATIENCE):
+        while len(await processes_of_new_sessions()) < 2:
+            await asyncio.sleep(0.1)
+
+
+FREEZE_IN = """
+import os, signal
+import remoor.supervisor.node, remoor.supervisor.store.sqlite
+
+def freeze(*arguments, original=remoor.supervisor.{0}, **options):
+    os.kill(os.getpid(), signal.SIGSTOP)
+    return original(*arguments, **options)
+
+remoor.supervisor.{0} = freeze
+"""
+IMPATIENT = "from remoor.supervisor.lifecycle import handoff; handoff.CONFIRM_TIMEOUT = 2"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stage", list(STAGES)[1:])
+async def test_a_successor_that_hangs_leaves_the_old_one_serving_also_when_it_wakes(
+    site, gate, stage
+):
+    options = {"listen": [site.address, "tcp://127.0.0.1:0"], "token": "secret"}
+    old = await site.serve(prelude=IMPATIENT, **options)
+    options["listen"] = old.addresses
+    async with unharmed(site, gate) as client:
+        successor = site.launch(prelude=FREEZE_IN.format(STAGES[stage]), handoff=True, **options)
+        await until(lambda: "handoff failed" in old.log)
+        async with remoor.connect(old.addresses[1], token="secret", timeout=PATIENCE) as over_tcp:
+            assert await run(await over_tcp.open(), "hello") == "hello"
+
+        await until(lambda: successor.signal(signal.SIGCONT) or successor.status is not None)
+        assert successor.status == 1 and "not ready in 2s" in successor.log
+        await client.sessions()
+        another = site.launch()  # The lock has stayed with the old one.
+        assert await another.exited() == 1 and "another supervisor runs" in another.log
+    await old.stop()
 
 
 @pytest.mark.parametrize("workers", [0, 1])

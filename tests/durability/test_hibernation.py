@@ -70,7 +70,7 @@ async def test_listing_and_reading_do_not_wake_it(here, store, journal):
     assert journal.steps() == steps
 
 
-async def test_hibernated_sessions_leave_memory_and_take_no_seat(here, store):
+async def test_hibernated_sessions_leave_memory_and_take_no_capacity_slot(here, store):
     await here.start(store, grace=0, max_sessions=5)
     async with here.connect() as client:
         for number in range(30):
@@ -117,7 +117,7 @@ async def test_submits_that_race_the_reap_all_run_once(here, store):
     assert here.supervisor.stats().reaps["ttl"]
 
 
-async def test_waking_needs_a_seat(here, store):
+async def test_waking_needs_a_capacity_slot(here, store):
     await here.start(store)
     async with here.connect() as client:
         await run(await client.open("sleeper"), script(tally))

@@ -55,7 +55,7 @@ async def test_fifty_of_fifty_replacements_bring_an_idle_session_back(here):
 
 
 async def test_a_replacement_behind_the_very_same_inode_is_noticed(here):
-    """Not every file system reuses inodes. A proxy's socket is one file throughout, anywhere."""
+    """Not every file system reuses inodes, so a proxy provides a socket that stays the same."""
     await here.start()
     async with Proxy(here.address, here.folder) as proxy, through(proxy) as client:
         session = await client.open("tab")
@@ -104,7 +104,7 @@ async def test_an_open_that_meets_a_shutdown_waits_for_the_next_supervisor(socke
             assert (await opening).created
 
 
-async def test_only_a_new_epoch_gets_a_reassertion(here, file):
+async def test_an_owner_sends_its_config_and_report_again_only_to_a_new_epoch(here, file):
     await here.start(file)
     async with Proxy(here.address, here.folder) as proxy, through(proxy) as client:
         session = await client.open("tab", config=BULKY)
@@ -156,7 +156,7 @@ async def test_an_idle_owner_recreates_config_report_names_and_children(here, ne
         await client.bind("channel", "parent")
         await client.bind("dropped", "parent")
         await client.unbind("dropped")
-        await run(parent, "so that the unbind has been heard")
+        await run(parent, "so that the unbind has been handled")
         ids = {parent.id, child.id, named.id}
 
         await here.replace(new_store() if new else None)

@@ -1,15 +1,13 @@
 from tests.examples.run import run_example
 
 
-def test_the_pydantic_ai_agent_asks_before_its_tool_and_keeps_its_history(tmp_path):
+def test_the_pydantic_ai_agents_tool_is_approved_after_a_restart(tmp_path):
     assert run_example("pydantic_ai_agent.py", folder=tmp_path) == [
         "> Book me a table.",
-        "Book a table for tonight? yes",
+        "(the supervisor stops while book_table awaits approval)",
+        "[calling book_table]",
+        "[booked]",
         '{"book_table":"booked"}',
-        "(4 messages so far)",
-        "> What did you do?",
-        '{"book_table":"booked"}',
-        "(6 messages so far)",
     ]
 
 
@@ -22,4 +20,5 @@ def test_the_threaded_runtime_streams_is_cancelled_and_asks(tmp_path):
         "report: step 3",
         "Publish the report? yes",
         "report: published",
+        "[('watch', 'cancelled'), ('report', 'completed')]",
     ]

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from remoor.acp._lines import Lines
+from remoor.acp._lines import LineTransport
 from tests.fuzz.junk import JSON
 
 
-class _Counting(Lines):
+class _Counting(LineTransport):
     refused = 0
 
     async def malformed(self, error):

@@ -1,10 +1,12 @@
 """Makers of input that is nearly right. Pure noise seldom gets past a parser's first check."""
 
+import dataclasses
 import functools
 import math
 import random
 import types
 import typing
+from collections.abc import Sequence
 
 import msgspec
 
@@ -85,7 +87,7 @@ class Junk(random.Random):
             return self.pick(parts)
         if origin in (typing.Union, types.UnionType):
             return self._field(self.pick(parts), name, hint)
-        if origin is list:
+        if origin in (list, tuple, Sequence):
             return [self._field(parts[0], name, hint) for _ in self.times(2)]
         if origin is dict:
             keys = [self._field(parts[0], f"{name} key", hint) for _ in self.times(2)]
@@ -96,6 +98,13 @@ class Junk(random.Random):
             return self.unicode("a", "a.0", "word")
         if shape in _SCALARS:
             return self.pick(_SCALARS[shape])
+        if shape is typing.Any:
+            return self.value()
+        if typing.is_typeddict(shape) or dataclasses.is_dataclass(shape):
+            members = list(typing.get_type_hints(shape).items())
+            if dataclasses.is_dataclass(shape):  # Only the first of its fields has no default.
+                members = [members[0], *(self.pick(members) for _ in self.times(2))]
+            return {name: self._field(member, name, hint) for name, member in members}
         return self.struct(shape, hint)
 
 

@@ -54,6 +54,9 @@ def refusing(*codes):
 @refusing("invalid", "too_large")
 def frame(codec, data):
     messages = [m for m in codec.decode(data) if not isinstance(m, link.Unknown)]
+    for status in (m for m in messages if isinstance(m, client.Status)):
+        # A missing limit gets its default, such as 20, and seconds always decode as floats.
+        status.policy = msgspec.convert(msgspec.to_builtins(status.policy), type(status.policy))
     again = msgspec.msgpack.encode(messages)
     assert msgspec.msgpack.encode(codec.decode(again)) == again
 

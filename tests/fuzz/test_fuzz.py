@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from remoor.actors.session import facts
+from remoor.actors.session.parts import settings
 from remoor.protocol import cursor
 from remoor.protocol.client import FROM_CLIENT
 from tests.fuzz import parsers
@@ -32,8 +32,10 @@ def test_an_error_that_is_not_the_documented_one_is_reported_with_its_input(monk
 
 
 def test_a_session_that_crashes_is_noticed(monkeypatch):
-    monkeypatch.setattr(facts, "check_report", lambda fields: 1 / 0)
-    assert "session crashed" in run(Batch("requests, no store", 0, BATCH)).failure
+    monkeypatch.setattr(settings, "check_report", lambda fields: 1 / 0)
+    # Only about every second batch has a report that gets as far as its handler.
+    failures = (run(Batch("requests, no store", seed, BATCH)).failure for seed in range(20))
+    assert "session crashed" in next(filter(None, failures), "")
 
 
 @pytest.mark.parametrize(

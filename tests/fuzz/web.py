@@ -14,14 +14,48 @@ FIELDS = {
     "input": (1, "a", {"a": [None]}, 2**64, json.loads("[" * 130 + "]" * 130)),
     "config": (None, {"a": 1}, [1], -(2**64)),
     "value": (None, 2**70),
+    "context": (None, None, {"token": "a"}, "a", {"a": 2**70}),
     "id": ("t", "", None, "t" * 257),
     "turn": ("t", None),
+    "key": ("a", "b", None),
+    "at": ("t", None, None, 4e9),
+    "after": (None, None, 3600, -1),
+    "every": (None, None, 3600, 0),
+    "cron": (None, None, "0 9 * * *", "61 * * * *"),
+    "tz": ("UTC", "Europe/Oslo", "../x"),
+    "replaces": (None, None, "t"),
+    "target": (None, None, "t"),
     "if_busy": ("queue", "reject", "steer"),
     "timeout": (None, 0, -1, 1e308),
     "merge": (False, True),
+    "prefix": ("a", "c", None),
     "on_disconnect": (None, "close", "keep"),
+    "messages": (
+        [{"id": "m", "role": "user", "content": "a", "parts": [{"type": "text", "text": "a"}]}],
+        [{"id": "t~reply", "role": "assistant", "parts": [{"type": "x", "approval": {"id": "q"}}]}],
+        [{"id": "m", "role": "user", "content": [{"type": "image"}], "parts": [{"type": "file"}]}],
+        [],
+    ),
+    "trigger": ("submit-message", "regenerate-message"),
+    "method": ("info", "agent/run", "agent/connect", "agent/stop"),
+    "params": ({}, {"threadId": "a"}),
+    "body": (None, {"threadId": "a", "runId": "r"}),
+    "messageId": (None, "m"),
+    "threadId": ("a", "c"),
+    "runId": ("r", "s"),
+    "resume": (None, None, [{"interruptId": "q", "status": "cancelled"}]),
+    "agent": (None, None, "default", "other"),
 }
-QUERIES = ("after=start", "after=0123456789abcdef.1", "wait=0", "role=viewer", "until=a&create=0")
+QUERIES = (
+    "after=start",
+    "after=0123456789abcdef.1",
+    "wait=0",
+    "role=viewer",
+    "until=a&create=0",
+    "limit=1&order=recent&after=1.5+a",
+    "prefix=a&state=idle",
+    "last=1&before=t",
+)
 HEADERS = {
     "authorization": "Bearer token",
     "host": "[::1]:80",
@@ -52,8 +86,8 @@ async def http(junk, count, trail):
 def _request(junk):
     route = junk.pick(ROUTES)
     method, path = junk.pick(PATHS) if junk.chance(0.1) else (route.method, route.path)
-    path = path.format(key=junk.pick("ab"), id="t").encode()
-    names = route.takes.__struct_fields__ if route.takes and route.method != "GET" else ()
+    path = path.format(key=junk.pick("ab"), id="t", agent="default", thread="a").encode()
+    names = route.takes.__struct_encode_fields__ if route.takes and route.method != "GET" else ()
     body = json.dumps({name: junk.pick(FIELDS[name]) for name in names}).encode()
     query, headers = "", {"host": "localhost", "authorization": HEADERS["authorization"]}
     match junk.pick(("path", "header", "content", "content")):

@@ -2,11 +2,11 @@ import socket
 
 import uvloop
 
-from remoor.supervisor.keepers import Keeper
+from remoor.supervisor.workers.keeper import Keeper
 from tests.support.waiting import until
 
 
-def test_under_uvloop_a_keeper_that_leaves_an_order_unread_is_seen_to_exit():
+def test_under_uvloop_a_keeper_that_leaves_a_command_unread_is_seen_to_exit():
     async def reasons():
         found = []
         ours, theirs = socket.socketpair()

@@ -101,7 +101,7 @@ async def test_killing_the_process_takes_its_tree(spawner):
 
 
 @on_both_loops
-async def test_the_tree_dies_if_its_front_or_its_keeper_is_killed(spawner):
+async def test_the_tree_dies_if_its_proxy_or_its_keeper_is_killed(spawner):
     for victim in ("front", "keeper"):
         process = await spawner.spawn("sh", "-c", WAITING_FAMILY, stdout=PIPE)
         pids = await pids_of(process)

@@ -11,23 +11,30 @@ import psutil
 import pytest
 
 from remoor import _keeper
-from remoor.supervisor.keepers import Keeper
+from remoor.supervisor.workers.keeper import Keeper
 from tests.keeper.trees import FAMILY, WAITING_FAMILY
 from tests.support.processes import alive, until_dead
 from tests.support.waiting import block_until, until
 
 
 class Watcher:
-    """What a supervisor hears from a keeper."""
+    """Collects the output and the exit that a keeper reports."""
 
     def __init__(self):
         self.lines, self.reasons = [], []
         self.callbacks = {"on_output": self.lines.append, "on_exit": self.reasons.append}
 
-    def start(self, script, *, program="sh", pass_fds=(), door=None, linger=None, **more):
+    def start(
+        self, script, *, program="sh", pass_fds=(), listener=None, successor_timeout=None, **more
+    ):
         argv = [program, "-c", script]
         self.keeper = Keeper.start(
-            argv, pass_fds=pass_fds, door=door, linger=linger, **more, **self.callbacks
+            argv,
+            pass_fds=pass_fds,
+            listener=listener,
+            successor_timeout=successor_timeout,
+            **more,
+            **self.callbacks,
         )
         return self
 
@@ -48,9 +55,9 @@ class Watcher:
 
 
 @pytest.fixture
-def door(socket_folder):
+def listener(socket_folder):
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(socket_folder / "door"))
+        listener.bind(str(socket_folder / "keeper.sock"))
         listener.listen()
         yield listener
 
@@ -100,8 +107,8 @@ async def test_kill_takes_the_tree_and_nothing_else():
         watcher.keeper.kill()
 
 
-async def test_kill_right_after_start_is_not_lost(door):
-    watcher = Watcher().start("exec sleep 100", door=door)
+async def test_kill_right_after_start_is_not_lost(listener):
+    watcher = Watcher().start("exec sleep 100", listener=listener)
     watcher.keeper.kill()
     assert await watcher.reason() == "killed by SIGKILL"
 
@@ -140,12 +147,12 @@ async def test_a_command_that_left_the_group_still_dies_with_its_keeper():
     assert await watcher.reason() == "killed by SIGKILL"
 
 
-async def test_only_the_command_holds_a_passed_descriptor_and_it_holds_no_other(door):
+async def test_only_the_command_holds_a_passed_descriptor_and_it_holds_no_other(listener):
     ours, theirs = socket.socketpair()
     fd = theirs.fileno()
     script = f"import os, time; print(os.getpid(), flush=True); os.close({fd}); time.sleep(100)"
     with ours, theirs:
-        watcher = Watcher().start(script, program=sys.executable, pass_fds=[fd], door=door)
+        watcher = Watcher().start(script, program=sys.executable, pass_fds=[fd], listener=listener)
         theirs.close()
         ours.setblocking(False)
         assert await asyncio.get_running_loop().sock_recv(ours, 1) == b""
@@ -166,11 +173,14 @@ async def test_a_flood_does_not_wait_for_a_frozen_supervisor_and_drops_are_count
     assert len(watcher.lines) - len(dropped) + sum(dropped) == 500_000
 
 
-@pytest.mark.parametrize("has_door", [False, True])
-async def test_with_no_successor_the_tree_dies_and_its_files_go(door, has_door):
-    path = door.getsockname()
+@pytest.mark.parametrize("has_listener", [False, True])
+async def test_with_no_successor_the_tree_dies_and_its_files_go(listener, has_listener):
+    path = listener.getsockname()
     watcher = Watcher().start(
-        WAITING_FAMILY, door=door if has_door else None, linger=0.1, leftovers=[path]
+        WAITING_FAMILY,
+        listener=listener if has_listener else None,
+        successor_timeout=0.1,
+        leftovers=[path],
     )
     pids = await watcher.pids()
     keeper = keeper_of(pids[-1])
@@ -181,12 +191,12 @@ async def test_with_no_successor_the_tree_dies_and_its_files_go(door, has_door):
     assert watcher.reasons == []
 
 
-async def test_a_successor_gets_what_was_said_meanwhile_and_can_kill(door, tmp_path):
+async def test_a_successor_gets_what_was_said_meanwhile_and_can_kill(listener, tmp_path):
     go, said = tmp_path / "go", tmp_path / "said"
     script = f"echo $$; until [ -e {go} ]; do sleep .01; done; echo meanwhile; >{said}; sleep 100"
-    path = door.getsockname()
-    first = Watcher().start(script, door=door)
-    door.close()
+    path = listener.getsockname()
+    first = Watcher().start(script, listener=listener)
+    listener.close()
     [pid] = await first.pids(1)
     first.keeper.release()
     go.touch()

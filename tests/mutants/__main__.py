@@ -6,9 +6,10 @@ import click
 from rich.console import Console
 from rich.progress import track
 
-from tests.mutants import deadlines
+from tests.mutants.deadlines import deadlines
 from tests.mutants.fences import fences
-from tests.mutants.trial import copied
+from tests.mutants.source_copy import copied
+from tests.mutants.trial import run_tests
 
 
 @click.command()
@@ -19,11 +20,11 @@ def main(words):
     With WORDS, only the mutants whose name has one of them.
     """
     with copied() as copy:
-        mutants = fences() + deadlines.derive((copy.folder / deadlines.PATH).read_text())
+        mutants = fences() + deadlines()
         chosen = [m for m in mutants if not words or any(word in str(m) for word in words)]
         if not chosen:
             raise click.UsageError("no mutant's name has any of these words")
-        unmutated = copy.test(sorted({mutant.catcher for mutant in chosen}))
+        unmutated = run_tests(copy, sorted({test for m in chosen for test in m.catcher.split()}))
         if not unmutated.clean:
             sys.exit(f"{unmutated.output}\nA catcher fails with no mutant, so it proves nothing.")
         caught = 0
@@ -37,8 +38,9 @@ def main(words):
 
 def judge(copy, mutant):
     try:
-        outcome = copy.attempt(mutant)
-    except LookupError as error:
+        with copy.edited(mutant.path, mutant.apply):
+            outcome = run_tests(copy, mutant.catcher.split())
+    except (LookupError, FileNotFoundError) as error:
         return "STALE", error
     if outcome.failed:
         return "caught", outcome.failed[0]

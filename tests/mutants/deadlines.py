@@ -1,26 +1,41 @@
-"""The mutants of `deadline()`, derived from its syntax tree, so that no branch can be forgotten."""
+"""The mutants of a session's deadlines. They are derived from the syntax trees of all functions
+that return or yield a `Deadline`, so that no part and no branch can be forgotten."""
 
 import ast
 import copy
 
-from tests.mutants.mutant import Mutant
+from tests.mutants.mutant import ROOT, Mutant
 
-PATH = "actors/session/deadline.py"
-CATCHER = "tests/session/test_deadline.py"
+FOLDER = "actors/session"
+RETURN_TYPES = ("Deadline", "Iterator[Deadline]")
+HARMLESS = {
+    ("session.py", "always `self.readers_if_any`"): "It only skips a part that is empty.",
+    ("session.py", "always `self.optional_parts`"): "It only skips parts that are empty.",
+    ("turn_queue.py", "without `turn is None`"): "No agent has a turn then. It is there for mypy.",
+}
+"""The changes that no test could notice, each with the reason."""
+CATCHER = "tests/session/test_deadline.py tests/session/test_durable_deadlines.py"
 
 
-def derive(source):
-    tree = ast.parse(source)
-    found = []
-    for function in tree.body:
-        if isinstance(function, ast.FunctionDef):
-            found += [change for node in ast.walk(function) for change in _changes(node)]
-    found.sort(key=lambda change: change[0].lineno)
-    mutants = []
-    for node, replacement, words in found:
-        name, mutated = f"line {node.lineno}, {words}", _replaced(tree, node, replacement)
-        mutants.append(Mutant("deadline", name, PATH, source, mutated, CATCHER))
-    return mutants
+def deadlines():
+    return [
+        mutant
+        for file in sorted((ROOT / FOLDER).rglob("*.py"))
+        for mutant in derive(str(file.relative_to(ROOT)), file.read_text())
+    ]
+
+
+def derive(path, source):
+    file = path.rpartition("/")[2]
+    for function in ast.walk(ast.parse(source)):
+        if (returns := getattr(function, "returns", None)) and ast.unparse(returns) in RETURN_TYPES:
+            old = ast.get_source_segment(source, function)
+            changes = [change for node in ast.walk(function) for change in _changes(node)]
+            for node, replacement, words in sorted(changes, key=lambda change: change[0].lineno):
+                if (file, words) not in HARMLESS:
+                    name = f"{file}:{node.lineno}, {words}"
+                    new = _replaced(function, node, replacement)
+                    yield Mutant("deadline", name, path, old, new, CATCHER)
 
 
 def _changes(node):
@@ -32,7 +47,7 @@ def _changes(node):
             for test in tests:
                 yield from _forced(test)
         case ast.Match():
-            raise NotImplementedError(f"{PATH} has a `match` now; derive mutants of it here")
+            raise NotImplementedError("a deadline depends on a `match`; derive mutants of it here")
         case ast.BoolOp(values=parts):
             for part, rest in _each_without(parts):
                 fewer = ast.BoolOp(node.op, rest) if len(rest) > 1 else rest[0]
@@ -43,12 +58,10 @@ def _changes(node):
         case ast.Call(func=ast.Name(id="max" | "min"), args=[_, _, *_] as parts):
             for part in parts:
                 yield node, part, f"only `{ast.unparse(part)}`"
-        case ast.Call(func=ast.Name(id="min") as name):
-            yield name, ast.Name("max"), "the latest, not the earliest"
         case ast.Yield(value=value) | ast.YieldFrom(value=value):
             yield node, ast.YieldFrom(ast.Tuple([])), f"no {_cause(value)}"
-        case ast.Return(value=ast.Tuple() as value):
-            yield value, ast.Name("NEVER"), f"no {_cause(value)}"
+        case ast.Return(value=ast.Tuple(elts=[when, *_]) as value):
+            yield when, ast.parse("float('inf')", mode="eval").body, f"no {_cause(value)}"
         case ast.Return(value=None):
             yield node, ast.Pass(), "no return"
 
@@ -63,7 +76,8 @@ def _each_without(parts):
 
 
 def _cause(value):
-    return ast.unparse(value.elts[1] if isinstance(value, ast.Tuple) else value)
+    """The cause of a deadline, or the function that would have yielded some."""
+    return ast.unparse(value.elts[1] if isinstance(value, ast.Tuple) else value.func)
 
 
 def _replaced(tree, node, replacement):

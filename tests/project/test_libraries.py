@@ -1,5 +1,7 @@
 """What we rely on in pykka and msgspec, beyond their documented interfaces."""
 
+from unittest.mock import Mock
+
 import msgspec
 import pykka
 import pytest
@@ -23,7 +25,7 @@ class Recorder(Actor):
 
 @pytest.fixture
 def dispatcher():
-    return Dispatcher(lambda run: None)
+    return Dispatcher(Mock())
 
 
 def test_a_pykka_ref_reaches_an_actor_that_has_no_thread_and_is_in_no_registry(dispatcher):

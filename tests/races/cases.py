@@ -3,6 +3,8 @@
 import asyncio
 from functools import partial
 
+from tests.checker import ALL
+
 QUICK = [["emit", 1]]
 
 
@@ -12,7 +14,7 @@ async def disconnect_against_resume(race, on_disconnect, then):
 
     async def resume():
         session = await new.open(key="a")
-        turns = [await session.submit(_input(f"r{n}", QUICK)) for n in range(then)]
+        turns = [await session.submit(new.own_input(f"r{n}", QUICK)) for n in range(then)]
         return session, turns
 
     _, (session, turns) = await race.in_any_order(old.leave(), resume())
@@ -81,7 +83,8 @@ async def replacement_during_connect(race):
     before = session.id
 
     def the_supervisor_dies():
-        race.history.fault("replaced", "connection", "restart" if system.disk else "memory")
+        harms = dict.fromkeys(("disconnects", "suspends", "restarts"), ALL)
+        race.history.fault("replaced", 0.05, **harms, erases=[] if system.disk else ALL)
         system.supervisor.process.kill()
 
     def the_client_retries():
@@ -103,7 +106,7 @@ async def timer_against_end_and_reconnect(race):
     old, new = await race.users(2)
     grace = race.policy.grace
     session = await old.open(key="a")
-    await session.submit(_input("r", [["sleep", grace - 0.01]]), id="r", timeout=grace)
+    await session.submit(old.own_input("r", [["sleep", grace - 0.01]]), id="r", timeout=grace)
     await old.leave()
     await asyncio.sleep(grace - 0.02)
 
@@ -113,7 +116,7 @@ async def timer_against_end_and_reconnect(race):
     def its_timeout_comes():
         race.skip(0.02)
 
-    race.history.fault("its end may be late", "time")
+    race.history.fault("its end may be late", 0.03, slows=[("red", "a")])
     moves = [[the_turn_returns, its_timeout_comes]]
     (again,) = await race.in_any_order(new.open(key="a"), moves=moves)
     assert again.id == session.id
@@ -137,19 +140,15 @@ async def grace_against_reconnect_and_submit(race):
 
     async def come_back():
         again = await new.open(key="a")
-        return again, await again.submit(_input("r", []))
+        return again, await again.submit(new.own_input("r", []))
 
     def the_grace_ends():
         race.skip(0.02)
 
     ((again, turn),) = await race.in_any_order(come_back(), moves=[[the_grace_ends]])
-    count = (await turn.result())["turns"]
+    count = (await turn.result())["version"]
     assert count == (2 if again.id == session.id else 1)
     return "reaped first" if _facts(race, "stopped") else "back in time"
-
-
-def _input(token, script):
-    return {"token": token, "tenant": "red", "script": script}
 
 
 def _facts(race, kind, **fields):

@@ -6,6 +6,8 @@ from functools import partial
 
 from remoor import RemoorError
 from remoor.actors.reaper import Reaper
+from remoor.supervisor.transport.backlog import Backlog
+from tests.checker import ALL
 from tests.checker.plan import tenant_of
 from tests.checker.user import User
 from tests.simulation import probes
@@ -67,6 +69,8 @@ class Race:
         return list(workload.users.values())
 
     def skip(self, seconds):
+        """Let time pass while the messages that have not been chosen are still on their way."""
+        self.history.fault("time passes", seconds, delays=ALL)
         self.loop.now += seconds
 
     async def in_any_order(self, *calls, moves=(), except_from=None):
@@ -87,8 +91,9 @@ class Race:
 
     def _take_actors(self, dispatcher):
         while dispatcher.ready:
-            actor = dispatcher.ready.popleft()
-            if isinstance(actor, Reaper):  # When it fires is a move.
+            actor = dispatcher.ready.pop()
+            # When the reaper fires is a move, and when a request arrives is a choice already.
+            if isinstance(actor, Reaper | Backlog):
                 actor.work(1)
             else:
                 self._actors.append((actor, self.loop.current))
@@ -104,8 +109,8 @@ class Race:
             for actor, process in self._actors
             if not process.dead
         ]
-        world = self.loop.world
-        return options + [(m[0].__name__, world, partial(_next, m)) for m in self._moves if m]
+        harness = self.loop.harness
+        return options + [(m[0].__name__, harness, partial(_next, m)) for m in self._moves if m]
 
     def _work(self, actor, process):
         self._actors.remove((actor, process))

@@ -28,8 +28,8 @@ async def assert_reaped_at(race, user, when):
     assert await awake() == []
 
 
-def scripted(*script, token="r"):
-    return {"token": token, "tenant": "red", "script": list(script)}
+def scripted(user, *script, token="r"):
+    return user.own_input(token, list(script))
 
 
 @pytest.mark.parametrize("status", ["completed", "failed", "cancelled", "timed_out", "interrupted"])
@@ -40,7 +40,8 @@ def test_a_turn_outlasts_the_grace_and_is_reaped_one_grace_after_it_ends(storage
         session = await caller.open(key="a", role="caller")
         script = {"completed": [["sleep", ENDS_AT]], "failed": [["sleep", ENDS_AT], ["fail"]]}
         timeout = ENDS_AT if status == "timed_out" else None
-        turn = await session.submit(scripted(*script.get(status, [["sleep", 50]])), timeout=timeout)
+        input = scripted(caller, *script.get(status, [["sleep", 50]]))
+        turn = await session.submit(input, timeout=timeout)
         await owner.leave()
         await asyncio.sleep(ENDS_AT - 0.001)
         assert (await turn.status())["status"] == "running"
@@ -48,8 +49,8 @@ def test_a_turn_outlasts_the_grace_and_is_reaped_one_grace_after_it_ends(storage
         if status == "cancelled":
             await turn.cancel()
         elif status == "interrupted":
-            race.history.fault("worker death", "agents")
             for keeper in list(race.system.keepers.values()):
+                race.history.fault("worker death", kills=[keeper.process.id])
                 keeper.process.kill()
         await asyncio.sleep(0.002)
         assert (await turn.status())["status"] == status
@@ -61,7 +62,7 @@ def test_a_turn_outlasts_the_grace_and_is_reaped_one_grace_after_it_ends(storage
 def test_a_reconnect_mid_turn_calls_the_reap_off(storage):
     async def case(race):
         (user,) = await race.users(1)
-        await (await user.open(key="a")).submit(scripted(["sleep", ENDS_AT]))
+        await (await user.open(key="a")).submit(scripted(user, ["sleep", ENDS_AT]))
         await user.leave()
         await asyncio.sleep(2 * GRACE)
         await user.open(key="a")
@@ -86,7 +87,7 @@ def test_an_attach_whose_connection_dies_on_the_way_owns_nothing(storage):
     async def case(race):
         dying, other = await race.users(2)
         await other.open(key="a", role="caller")
-        race.history.fault("it dies", "connection")
+        race.history.fault("it dies", disconnects=[dying.number])
 
         async def attach_and_die():
             opening = asyncio.create_task(dying.open(key="a"))
@@ -105,23 +106,25 @@ def test_an_attach_whose_connection_dies_on_the_way_owns_nothing(storage):
     assert any(order[:3] == ("user 0", "Directory", "SessionActor") for order in orders)
 
 
-def test_a_crash_in_one_sessions_step_ends_that_session_alone(storage):
+def test_a_crash_in_one_sessions_step_disturbs_no_other(storage):
     async def case(race):
         (user,) = await race.users(1)
         sessions = [await user.open(key=key) for key in "ab"]
-        turns = [await s.submit(scripted(["sleep", 1], token=s.key)) for s in sessions]
+        turns = [await s.submit(scripted(user, ["sleep", 1], token=s.key)) for s in sessions]
         events = sessions[0].events()
         await asyncio.sleep(0.5)
-        race.history.fault("a step raises", "session", "agents")
+        race.history.fault("a step raises", erases=[("red", "a")])
         supervisor = race.system.supervisor
-        actor = supervisor.node.directory.sessions["red"]["a"]
+        actor = supervisor.node.directory.sessions.of("red")["a"]
         supervisor.process.later(0, actor.tell, probes.Poison())
 
-        ended, closed = [event.data async for event in events][-2:]
-        assert (ended["status"], closed) == ("interrupted", {"reason": "crashed"})
+        if storage == "none":
+            ended, closed = [event.data async for event in events][-2:]
+            assert (ended["status"], closed) == ("interrupted", {"reason": "crashed"})
+        else:
+            assert (await turns[0].result())["token"] == "a"
         assert (await turns[1].result())["token"] == "b"
-        assert [info.key for info in await user.look()] == ["b"]
-        assert (await user.open(key="a")).created
+        assert (await user.open(key="a")).created == (storage == "none")
         await user.submit([["emit", 1]])
         assert race.history.facts[-1].status == "completed"
 

@@ -7,14 +7,14 @@ from collections import deque
 from remoor import Grant, Policy
 from remoor.actors import messages as m
 from remoor.actors import storage
+from remoor.actors.context import NodeContext
 from remoor.actors.effects import Send, Tell
-from remoor.actors.session import machine, record
-from remoor.actors.session.deadline import deadline, deadlines
-from remoor.actors.world import World
+from remoor.actors.session import machine
+from remoor.actors.session.session import Session
 from remoor.protocol import client as c
 from remoor.protocol import worker as w
 from remoor.protocol.values import EMPTY, NONE, pack, unpack
-from remoor.supervisor.store.pointing import point
+from remoor.supervisor.store.names import move_name
 
 POLICY = Policy(
     kill_after=7,
@@ -37,23 +37,26 @@ ANN, ANN_AGAIN, BOB = peer(), peer(connection=2), peer("bob", 3)
 
 
 class Rig:
-    """Seats, names and loads are granted at once, except for the kinds in `unanswered`."""
+    """Slots, names and loads are granted at once, except for the kinds in `unanswered`."""
 
     def __init__(self, policy=POLICY, *, durable=False):
         self.now = 0.0
         self.effects = []
         self.unanswered = ()
         self._numbers = itertools.count(1)
-        self.world = World(policy, "store", durable, lambda: 1e9 + self.now, self._new_id)
-        self.s = record.blank(self.world, "default", "key")
+        self.context = NodeContext(policy, "store", durable, lambda: 1e9 + self.now, self._new_id)
+        self.context.unix_offset = 1e9
+        self.session = Session(self.context, "default", "key")
 
     def tell(self, message):
         """Returns the effects of the message, and of the answers to them."""
         mail, effects = deque([message]), []
         while mail:
-            for effect in machine.step(self.s, mail.popleft(), self.now):
+            for effect in machine.step(self.session, mail.popleft(), self.now):
                 effects.append(effect)
                 mail.extend(self._answers(effect))
+            if self.session.deferred.unfinished:
+                mail.appendleft(m.Continue())
         self.effects += effects
         return effects
 
@@ -61,34 +64,36 @@ class Rig:
         asked = effect.message if isinstance(effect, Tell) else effect
         if isinstance(asked, self.unanswered):
             return
-        if isinstance(asked, m.WantSeat):
-            yield m.Seat(None)
+        if isinstance(asked, m.RequestSlot):
+            yield m.SlotReply(None)
         elif isinstance(asked, storage.Load):
             yield storage.Found(asked, storage.Stored(None, {}))
-        elif isinstance(asked, storage.Point):
-            yield storage.Found(asked, point(asked, None))
+        elif isinstance(asked, storage.SetName):
+            yield storage.Found(asked, move_name(asked, None))
 
     def _new_id(self):
         return f"{next(self._numbers):016x}"
 
     def restart(self):
-        """A new supervisor loads what the last one wrote, but for the log and the memos."""
+        """A new supervisor loads what the last one wrote, but for the log and the outcomes."""
         writes = self.made(storage.Write)
         row = next(write.row for write in reversed(writes) if write.row)
-        parts = {name: data for write in writes for name, data in write.parts.items() if data}
-        self.s, self.unanswered = record.blank(self.world, "default", "key"), (storage.Load,)
+        parts = {name: data for write in writes for name, data in write.parts.items()}
+        stored = storage.Stored(row.record, {}, {k: v for k, v in parts.items() if v is not None})
+        stored.inputs = {number: data for write in writes for number, data in write.inputs.items()}
+        self.session, self.unanswered = Session(self.context, "default", "key"), (storage.Load,)
         self.tell(m.Describe(0))
-        self.tell(storage.Found(self.s.asking, storage.Stored(row.record, {}, parts)))
+        self.tell(storage.Found(self.session.deferred.query, stored))
 
     # Time.
 
     def deadlines(self):
         """The earliest of each cause."""
-        found = sorted((when, why) for when, why, _ in deadlines(self.s, self.world.policy))
+        found = sorted((when, why) for when, why, _ in self.session.deadlines())
         return {why: when for when, why in reversed(found) if when < math.inf}
 
     def run_until(self, time):
-        while (when := deadline(self.s, self.world.policy)[0]) <= time:
+        while (when := self.session.deadline()[0]) <= time:
             self.now = max(self.now, when)
             self.tell(m.Due())
             assert next(self._numbers) < 10_000, "a deadline passes, and nothing is done about it"
@@ -99,7 +104,7 @@ class Rig:
     def request(self, kind, *fields, by=ANN, id=None, **named):
         """Returns the reply, if there is one yet. A request with a given `id` is marked `again`."""
         request = kind(id or 1000 + next(self._numbers), id is not None, *fields, **named)
-        self.tell(m.From(by, request))
+        self.tell(m.Call(by, request))
         replies = [r for r in self.sent(c.Reply, by) if r.id == request.id]
         return replies[-1] if replies else None
 
@@ -110,7 +115,7 @@ class Rig:
         return self.request(c.Open, 1, "key", **options)
 
     def resume(self, opened, *, store="store", facts=None, by=ANN_AGAIN, **options):
-        resume = c.Resume(store, opened.incarnation, opened.origin, opened.reign, facts)
+        resume = c.Resume(store, opened.incarnation, opened.origin, opened.takeover_count, facts)
         return self.open(resume=resume, by=by, **options)
 
     def disconnect(self, who=ANN):
@@ -122,25 +127,27 @@ class Rig:
     # The agent.
 
     def signal(self, kind, *fields):
-        return self.tell(kind(self.s.agent.id, self.s.agent.heard + 1, *fields))
+        return self.tell(
+            kind(self.session.agent.id, self.session.agent.last_signal_seq + 1, *fields)
+        )
 
     def start(self):
         self.signal(w.Started, 42, "worker")
 
     def run(self, turn="t", **options):
         self.submit(turn, **options)
-        if self.s.agent.phase == "starting":
+        if self.session.agent.phase == "starting":
             self.start()
 
     def emit(self, value="word"):
-        self.signal(w.Output, self.s.turn.id, 1, pack(value))
+        self.signal(w.Output, self.session.turns.current.id, 1, pack(value))
 
     def end(self):
-        self.signal(w.Ended, self.s.turn.id, NONE, None, None)
+        self.signal(w.Ended, self.session.turns.current.id, NONE, None, None)
 
     def reload(self, config=None, **options):
         self.call(c.Reconfigure, None if config is None else pack(config), **options)
-        if self.s.agent.phase == "stopping":
+        if self.session.agent.phase == "stopping":
             self.signal(w.Stopped, None)
         self.start()
 
@@ -154,7 +161,7 @@ class Rig:
         return [send.message for send in sends if isinstance(send.message, kind)]
 
     def logged(self, kind):
-        return [unpack(entry.data) for entry in self.s.entries if entry.kind == kind]
+        return [unpack(entry.data) for entry in self.session.log.entries if entry.kind == kind]
 
     def statuses(self):
         return [ended["status"] for ended in self.logged("turn_ended")]

@@ -33,17 +33,18 @@ def retried_after_a_restart():
 
 def test_a_submit_that_is_retried_after_a_restart_is_looked_up_in_the_store():
     rig = retried_after_a_restart()
-    (query,) = rig.made(storage.Recall)
-    (memo,) = [write.memos[query.memo] for write in rig.made(storage.Write) if write.memos]
-    rig.tell(storage.Found(query, memo[1]))
-    assert code(rig.sent(c.Reply, ANN_AGAIN)[-1]) == "Done" and not rig.s.has_work
+    (query,) = rig.made(storage.LoadOutcome)
+    (turn,) = [turn for write in rig.made(storage.Write) for turn in write.turns]
+    assert query.key == f"turn:{turn.id}"
+    rig.tell(storage.Found(query, turn))
+    assert code(rig.sent(c.Reply, ANN_AGAIN)[-1]) == "Done" and not rig.session.has_work
 
 
 def test_the_answer_to_an_earlier_query_is_not_taken_for_that_to_this_one():
     rig = retried_after_a_restart()
-    (query,) = rig.made(storage.Recall)
-    rig.tell(storage.Found(storage.Recall("namesake", query.memo), None))
-    assert not rig.s.has_work
+    (query,) = rig.made(storage.LoadOutcome)
+    rig.tell(storage.Found(storage.LoadOutcome("namesake", query.key), None))
+    assert not rig.session.has_work
 
 
 def test_a_retried_cancel_spares_a_later_turn():
@@ -68,7 +69,7 @@ def test_a_retried_reconfigure_does_not_undo_a_later_one():
     rig.reload("first", id=7)
     rig.reload("second")
     rig.call(c.Reconfigure, pack("first"), id=7)
-    assert (unpack(rig.s.config), rig.s.switches) == ("second", [])
+    assert (unpack(rig.session.settings.config), rig.session.reloads.queue) == ("second", [])
 
 
 def test_a_reload_that_is_retried_under_way_starts_one_agent():
@@ -82,7 +83,7 @@ def test_a_retried_report_does_not_undo_a_later_one():
     rig = opened()
     for id in (7, 8, 7):
         rig.call(c.Report, {"title": pack(id)}, id=id)
-    assert unpack(rig.s.report["title"]) == 8
+    assert unpack(rig.session.settings.report["title"]) == 8
 
 
 def test_a_retried_takeover_does_not_oust_a_later_owner():
@@ -109,4 +110,4 @@ def test_a_late_answer_does_not_settle_the_next_question():
     rig.run_until(1)
     rig.signal(w.Asked, "second", NONE, None)
     assert code(rig.call(c.Answer, "first", NONE)) == "conflict"
-    assert list(rig.s.questions) == ["second"]
+    assert list(rig.session.questions.open) == ["second"]

@@ -40,7 +40,7 @@ def point(request, connect):
     database.commit([saving(key, key) for key in "ab"])
 
     def point(*fields, after=(), **named):
-        batch, answers = (after, [q.Point("tenant", "tab", *fields, **named)], False), []
+        batch, answers = (after, [q.SetName("tenant", "tab", *fields, **named)], False), []
         if request.param == "sqlite":
             return database.run(*batch)[1][0].value
         memory.run(*batch, lambda error, found: answers.extend(found))
@@ -59,7 +59,7 @@ def test_a_writer_that_was_replaced_cannot_commit_to_sqlite(connect):
 
 
 def test_a_node_whose_lease_has_run_out_cannot_commit_to_postgresql():
-    join = "INSERT INTO nodes (address, public_key, secret, expires) VALUES ('', '', '', %s)"
+    join = "INSERT INTO nodes VALUES (DEFAULT, '', '', '', %s, FALSE, 2)"
     with postgres.shared().database() as url:
         prepare(url, 60)
         for expires, taken in (("-infinity", 0), ("infinity", 1)):
@@ -76,8 +76,8 @@ def test_erasing_an_incarnation_spares_its_namesake(connect):
     assert stored(database) == b"new"
 
 
-def test_a_name_that_leaves_and_comes_back_has_a_new_stamp(point):
-    stamps = [point(key, call).now.stamp for key, call in zip("aba", "123", strict=True)]
+def test_a_name_that_leaves_and_comes_back_has_a_new_version(point):
+    stamps = [point(key, call).now.name_version for key, call in zip("aba", "123", strict=True)]
     assert len(set(stamps)) == 3
 
 

@@ -62,6 +62,14 @@ async def test_a_late_detach_spares_the_session_that_now_has_the_handle_number(s
     assert not wire.got(c.Detached)
 
 
+async def test_an_open_that_arrives_after_its_own_retry_creates_nothing(supervisor):
+    first, second = await greet(supervisor), await greet(supervisor)
+    await second.send(c.Open(1, True, 1, "key"))
+    await second.send(c.Close(2, False, 1))
+    await first.send(c.Open(1, False, 1, "key"))
+    assert await owners(supervisor) == {}
+
+
 async def test_a_request_behind_the_reply_to_a_bind_misses_the_names_old_session(supervisor):
     wire = await greet(supervisor)
     await wire.send(c.Open(1, False, 1, None, "tab"), c.Open(2, False, 2, "other"))

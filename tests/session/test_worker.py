@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from remoor._worker.outbox import MAX_RUSHES, Uplink
-from remoor._worker.threads import Home
+from remoor._worker.outbox import MAX_EARLY_FRAMES, Uplink
+from remoor._worker.threads import LoopBridge
 from remoor._worker.worker import Worker
 from remoor.protocol import worker as w
 from remoor.protocol.values import EMPTY, NONE, pack, unpack
@@ -19,6 +19,8 @@ async def agent(turn):
             await asyncio.Event().wait()
     elif turn.input == "ask":
         return await turn.ask("well?")
+    elif turn.input == "ask bob":
+        return await turn.ask("well?", users=["bob"])
     return None
 
 
@@ -59,16 +61,25 @@ async def test_only_the_answer_to_its_own_question_reaches_an_agent(wire):
     assert [unpack(ended.value) for ended in wire.got(w.Ended)] == ["yes"]
 
 
+async def test_an_answer_whose_user_an_older_supervisor_has_not_checked_is_not_taken(wire):
+    await wire.send(w.Run("a", "turn", 1, pack("ask bob")))
+    await wire.send(w.Settle("a", wire.got(w.Asked)[0].question, pack("yes")))
+    assert "too old to check who answers" in wire.got(w.Ended)[0].error
+
+
 async def test_nothing_of_an_abandoned_agent_gets_out(wire):
     await wire.send(w.Run("a", "turn", 1, pack("wait")))
     await wire.send(w.Abandon("a"))
     assert [type(signal) for signal in wire.got(w.Signal)] == [w.Started]
 
 
-async def test_first_outputs_are_rushed_only_while_turns_are_few():
+async def test_first_outputs_are_sent_early_only_while_turns_are_few():
     now = 0
-    uplink = Uplink(Home(), lambda: now)
+    uplink = Uplink(LoopBridge(), lambda: now)
     uplink.own_loop = True
-    assert sum(uplink.may_rush() for _ in range(1000)) in (MAX_RUSHES, MAX_RUSHES + 1)
+    assert sum(uplink.may_send_early() for _ in range(1000)) in (
+        MAX_EARLY_FRAMES,
+        MAX_EARLY_FRAMES + 1,
+    )
     now = 0.1
-    assert uplink.may_rush()
+    assert uplink.may_send_early()

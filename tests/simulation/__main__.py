@@ -10,9 +10,11 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from tests.checker import Coverage
 from tests.simulation.batch import TARGETS, combine, explain, run_batch
 
 BATCH = 100
+"""Histories in one piece of work. Fewer than this are too few to judge the share of excuses."""
 LONG_RUN = 200_000
 """From this many histories on, a transition, deadline or fault that was never hit is a failure."""
 
@@ -30,6 +32,7 @@ def main(seed, histories, jobs, keep_going, show):
     seeds = range(seed, seed + histories)
     batches = [seeds[start : start + BATCH] for start in range(0, histories, BATCH)]
     digests, hits, failed, began = [], Counter(), [], time.monotonic()
+    coverage = Coverage()
     with ExitStack() as stack:
         each = stack.enter_context(multiprocessing.Pool(jobs)).imap if jobs > 1 else map
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -39,6 +42,7 @@ def main(seed, histories, jobs, keep_going, show):
             digests += batch.digests
             hits += batch.hits
             failed += batch.failed
+            coverage.update(batch.coverage)
             if batch.failed and keep_going:
                 bar.console.print("failed:", *batch.failed)
             bar.advance(task, len(batch.digests))
@@ -57,11 +61,14 @@ def main(seed, histories, jobs, keep_going, show):
     missed = [" ".join(target) for target in TARGETS if not hits[target]]
     if missed:
         print("never hit:", "; ".join(missed))
+    print(coverage)
+    if lenient := histories >= BATCH and coverage.shortfall():
+        print("the run does not count:", lenient)
     if failed:
         print("failing seeds:", *failed)
     print(f"{histories:,} histories, {len(failed)} failed, {histories / seconds:.0f} a second")
     print(combine(digests))
-    sys.exit(bool(failed or (missed and histories >= LONG_RUN)))
+    sys.exit(bool(failed or lenient or (missed and histories >= LONG_RUN)))
 
 
 if __name__ == "__main__":

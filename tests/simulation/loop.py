@@ -21,7 +21,7 @@ class Process:
     """Every callback belongs to the process that scheduled it, and waits while that is frozen."""
 
     def __init__(self, loop, name):
-        self.loop, self.name = loop, name
+        self.loop, self.name, self.id = loop, name, len(loop.processes)
         self.frozen_until = None
         self.backlog = []
         self.tasks = {}
@@ -36,7 +36,7 @@ class Process:
 
     def freeze(self, seconds):
         self.frozen_until = max(self.frozen_until or 0, self.loop.now + seconds)
-        self.loop.world.later(seconds, self._thaw)
+        self.loop.harness.later(seconds, self._thaw)
 
     def kill(self):
         if not self.dead:
@@ -77,7 +77,7 @@ class Loop(asyncio.AbstractEventLoop):
         """Asked before time moves on. If it returns True, it has made something happen."""
         self.pick = None
         """Chooses among the actors that have mail: see `probes.Steered`."""
-        self.current = self.world = self.spawn("the world")
+        self.current = self.harness = self.spawn("the harness")
         self._order = itertools.count()
         self._closed = False
 

@@ -34,6 +34,8 @@ class End(Channel):
         self.timing = timing
         self.inbox = Queue(sender, process)
         self.peer = self.receiver = None
+        self.user = None
+        """At a supervisor's end of a user's connection, the user's number."""
         self.closed = self.deaf = False
         self._early = []
         process.on_death.append(self.close)

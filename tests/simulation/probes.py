@@ -10,7 +10,10 @@ from unittest.mock import patch
 
 from remoor.actors.runtime import Dispatcher
 from remoor.actors.session.expiry import EXPIRIES
-from remoor.actors.session.phases import AGENT, SESSION
+from remoor.actors.session.parts import agent_slot, lifecycle, turn
+
+PHASES = {"session": lifecycle, "agent": agent_slot, "turn": turn}
+"""The modules that have a table of transitions."""
 
 hits = Counter()
 """How often each `(group, name)` has happened."""
@@ -20,7 +23,11 @@ complaints = []
 ids = random.Random()
 """Each history seeds it."""
 
-EXPECTED_ERRORS = ("agent raised", "Poison", "store failed", "shutdown cut short")
+EXPECTED_ERRORS = ("agent raised", "Poison", "Injected", "store failed", "shutdown cut short")
+
+
+class Injected(Exception):
+    """A fault raises this to imitate a bug."""
 
 
 class Poison:
@@ -32,7 +39,7 @@ def token_hex(size):
 
 
 def transition(key):
-    return f"{key[0] or 'none'}, {key[1]}"
+    return f"{key[0]}, {key[1]}"
 
 
 class _Counted(dict):
@@ -46,9 +53,9 @@ class _Counted(dict):
 
 
 def _counted(cause, expiry):
-    def act(session, subject):
+    def act(session, step, subject):
         hits["deadline", cause] += 1
-        expiry.act(session, subject)
+        expiry.act(session, step, subject)
 
     return expiry._replace(act=act)
 
@@ -56,9 +63,9 @@ def _counted(cause, expiry):
 class Steered(Dispatcher):
     """Leaves to the loop's `pick(dispatcher)` which actors run, and for how long."""
 
-    def __init__(self, soon):
-        super().__init__(soon)
-        self.loop = soon.__self__
+    def __init__(self, loop, timer):
+        super().__init__(loop)  # With the real timer, one seed would give different runs.
+        self.loop = loop
 
     def run(self):
         if self._halted:
@@ -67,15 +74,19 @@ class Steered(Dispatcher):
             super().run()
             return
         self.loop.pick(self)
-        self._scheduled = bool(self.ready)
-        if self._scheduled:
-            self._soon(self.run)
+        self._schedule()
+
+
+def note_complaint(record):
+    expected = any(words in record.msg for words in EXPECTED_ERRORS)
+    expected = expected and "could not recover" not in record.msg
+    if record.levelno >= logging.ERROR and not expected:
+        complaints.append(record.msg)
 
 
 class _Trap(logging.Handler):
     def emit(self, record):
-        if not any(expected in record.msg for expected in EXPECTED_ERRORS):
-            complaints.append(record.msg)
+        note_complaint(record)
 
 
 def sweep():
@@ -89,10 +100,13 @@ def installed():
     Workers lose their pid and their tracebacks' paths, which would change the frames' sizes."""
     logger = logging.getLogger("remoor")
     replacements = {
-        "remoor.actors.session.state.SESSION": _Counted("session", SESSION),
-        "remoor.actors.session.agent.AGENT": _Counted("agent", AGENT),
-        "remoor.actors.world.secrets": SimpleNamespace(token_hex=token_hex),
+        **{
+            f"{module.__name__}.TRANSITIONS": _Counted(group, module.TRANSITIONS)
+            for group, module in PHASES.items()
+        },
+        "remoor.actors.context.secrets": SimpleNamespace(token_hex=token_hex),
         "remoor.supervisor.node.Dispatcher": Steered,
+        "logging.raiseExceptions": False,
         "remoor._worker.worker.os": SimpleNamespace(getpid=lambda: 1),
         "remoor._worker.host.traceback": SimpleNamespace(format_exception=lambda exc: [repr(exc)]),
     }

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from tests.checker import Terms, Violation, Workload, check
+from tests.checker import Terms, Violation, Workload, judge
 from tests.checker.agent import WEDGE_SECONDS
 from tests.simulation import leftovers, probes
 from tests.simulation.faults import FAULTS, Missed
@@ -16,12 +16,12 @@ from tests.simulation.loop import Loop, Stuck
 from tests.simulation.network import Timing
 from tests.simulation.system import System
 
-MOST_HOPS = 40
-"""Messages and commits, one after another, that any single call should take."""
+MOST_HOPS = 15
+"""The most messages and commits in a row that anything should wait for, at the longest delay."""
 
 
 class Run:
-    """Make it inside `probes.installed()`. `drive(run)` takes the place of the scenario's plan."""
+    """One history. Make it inside `probes.installed()`."""
 
     def __init__(self, scenario, timing=Timing):
         self.scenario = scenario
@@ -32,17 +32,20 @@ class Run:
         self.system = System(self.loop, self.timing, scenario.policy, **setting)
         self.history = self.system.history
         self.workload = Workload(self.history, self.system.connect)
-        self.violations = []
+        slack = 0.01 + scenario.latency * MOST_HOPS
+        self.terms = Terms(scenario.policy, scenario.durable, slack, patience=slack)
+        self.violations, self.coverage = [], None
 
     def finish(self, drive=None):
+        """Run and judge it. `await drive(run)` replaces the scenario's steps and faults."""
         probes.complaints.clear()
         self.loop.pick = self._pick if self.scenario.shuffled else None
         try:
             self.loop.run(self._main(drive or Run._play))
         except Stuck as stuck:
             self.loop.errors.append(stuck)
-        terms = Terms(self.system.policy, self.scenario.durable, self._slack)
-        self.violations = [*self._errors(), *check(self.history, terms)]
+        violations, self.coverage = judge(self.history, self.terms)
+        self.violations = [*self._errors(), *violations]
         return self
 
     def digest(self):
@@ -54,14 +57,9 @@ class Run:
     async def strike(self, fault):
         act = FAULTS[fault.name]
         await asyncio.sleep(fault.at)
-        self.history.fault(fault.name, *act.harms, lasts=fault.seconds)
         with suppress(Missed):
             await act(self.system, fault.target, fault.seconds)
             probes.hits["fault", fault.name] += 1
-
-    @property
-    def _slack(self):
-        return 0.01 + self.scenario.latency * MOST_HOPS
 
     async def _play(self):
         faults = map(self.strike, self.scenario.faults)
@@ -74,12 +72,12 @@ class Run:
             await self.workload.settle(patience=300, poll=1.5)
             await self._count_leftovers()
         finally:
-            self.history.record = lambda *args, **fields: None  # Unwinding is not history.
+            self.history.record = lambda *args, **fields: None  # Ignore the final cancellations.
             self._complaints = list(probes.complaints)
 
     async def _count_leftovers(self):
-        """A lost connection, a parked worker or a wedged task may take a while to be seen off."""
-        for pause in (self._slack, 2, WEDGE_SECONDS, 30):
+        """A lost connection, a parked worker or a wedged task may take a while to go."""
+        for pause in (self.terms.slack, 2, WEDGE_SECONDS, 30):
             await asyncio.sleep(pause)
             if not any((counts := leftovers.at_rest(self.system)).values()):
                 break
@@ -88,8 +86,11 @@ class Run:
     def _pick(self, dispatcher):
         ready, draw = dispatcher.ready, self.chance.random
         while ready:
-            ready.rotate(int(draw() * len(ready)))
-            ready.popleft().work(1 if draw() < 0.6 else 8)
+            actors = [ready.pop() for _ in list(ready)]
+            chosen = actors.pop(int(draw() * len(actors)))
+            for actor in actors:
+                ready.add(actor.tenant, actor)
+            chosen.work(1 if draw() < 0.6 else 8)
             if draw() < 0.4:
                 return
 

@@ -5,6 +5,8 @@ import random
 from typing import NamedTuple
 
 from tests.checker import POLICY, Step, plan
+from tests.checker.plan import BYSTANDER, bystander, confined, crowd, rival
+from tests.simulation import exceptions  # noqa: F401 (It registers its faults.)
 from tests.simulation.faults import FAULTS
 
 TIGHT_LIMITS = {
@@ -21,9 +23,22 @@ TIGHT_LIMITS = {
     "grace": (0, 0.2),
     "client_timeout": (2,),
     "reader_timeout": (1,),
+    "question_timeout": (2.5,),
 }
 USUAL = dataclasses.replace(POLICY, client_timeout=30, reader_timeout=30)
-"""Frequent pings would be most of a history's cost."""
+"""These timeouts are long in most histories, because frequent pings would be most of the cost."""
+
+ABSENCES = ("half_open", "lost_replies")
+"""The faults during which a user hears nothing."""
+
+FLOOD = [
+    Step(0, 0, "submit", {"script": [["sleep", 0.5]]}),
+    Step(0, BYSTANDER, "submit", {"script": [["sleep", 0.5]]}),
+    Step(0.1, 0, "flood", {"count": 2500, "neighbour": BYSTANDER}),
+]
+"""Time stands still while actors work, so starvation shows only in the order of the answers."""
+FLOODS = 0.003
+"""The share of histories that are a flood. One costs as much as twenty others."""
 
 
 class Fault(NamedTuple):
@@ -64,11 +79,14 @@ class Scenario(NamedTuple):
 def draw(seed: int) -> Scenario:
     chance = random.Random(seed)
     one = chance.choice
+    if chance.random() < FLOODS:
+        return Scenario(seed, one(("none", "file")), 1, {}, 0, False, FLOOD, [])
     storage = one(("none", "none", "file", "file", "shared"))
     latency = one((0, 0.001, 0.001, 0.01))
     steps = plan(chance, one((3, 6, 6, 9, 16)))
     names = [name for name, act in FAULTS.items() if storage != "none" or not act.needs_store]
-    names = chance.sample(names, one((1, 2, 3)))
+    weights = [2 if FAULTS[name].has_bystanders else 1 for name in names]
+    names = chance.choices(names, weights, k=one((1, 2, 3)))
     faults = [
         Fault(
             # Most land just after a step, while its messages are on their way.
@@ -81,8 +99,20 @@ def draw(seed: int) -> Scenario:
         )
         for _ in range(one((0, 1, 1, 2, 3, 5)))
     ]
+    if aimed := [fault for fault in faults if FAULTS[fault.name].has_bystanders]:
+        steps = [*steps, Step(0, BYSTANDER, "open", {"key": "a"})]
+        for fault in aimed[:3]:
+            steps += bystander(chance, fault.at, fault.seconds)
+            if fault.name in ABSENCES:
+                steps += rival(chance, fault.at)
+        steps.sort(key=lambda step: step.at)
     limits = {name: one(values) for name, values in TIGHT_LIMITS.items() if chance.random() < 0.15}
-    workers = one((0, 1, 1, 2, "per-session"))
-    return Scenario(
-        seed, storage, workers, limits, latency, one((False, True)), steps, sorted(faults)
-    )
+    if limits.keys() & {"max_sessions", "max_tenant_sessions"}:
+        steps = sorted([*steps, *crowd(chance, one(steps).at)], key=lambda step: step.at)
+    workers = one((0, 1, 1, 2, 2, "per-session"))
+    if any("worker" in fault.name for fault in faults):  # Mostly, some worker is to be spared.
+        workers = one((1, 2, 3, "per-session"))
+    shuffled = one((False, True))
+    if chance.random() < 0.15:
+        steps = sorted([*steps, *confined(chance, one(steps).at)], key=lambda step: step.at)
+    return Scenario(seed, storage, workers, limits, latency, shuffled, steps, sorted(faults))

@@ -1,5 +1,7 @@
 """Histories that once failed, as the shrinker left them."""
 
+from unittest.mock import patch
+
 import pytest
 
 from tests.checker import Step
@@ -13,9 +15,9 @@ SUBMIT = Step(0.1, 0, "submit", {"script": [["beat", 4]]})
 DURING_A_CREATION = [round(0.01 + n * 0.0002, 4) for n in range(16)]
 
 
-def passes(steps, faults, latency=0, storage="file", seed=0):
+def passes(steps, faults, latency=0, storage="file", seed=0, **limits):
     with probes.installed():
-        run = simulate(Scenario(seed, storage, 1, {}, latency, False, steps, faults))
+        run = simulate(Scenario(seed, storage, 1, limits, latency, False, steps, faults))
     assert not run.violations, "\n".join(map(str, (run.history, *run.violations)))
     return run
 
@@ -48,12 +50,11 @@ def test_a_parent_forgets_a_child_that_closes_as_the_supervisor_dies(closer):
         passes([OPEN, child, close, leave], [death], latency=0.001)
 
 
-@pytest.mark.parametrize(("closer", "deadline"), [(0, "children"), (1, "parent")])
-def test_a_closing_session_does_not_wait_for_its_family_for_ever(closer, deadline):
+def test_a_closing_parent_does_not_wait_for_its_children_for_ever():
     probes.hits.clear()
     child = Step(0.1, 1, "open", {"key": "a/", "parent": "a"})
-    passes([OPEN, child, Step(0.6, closer, "close", {})], [Fault(0.5, "store_hang", 0, 0)])
-    assert probes.hits["deadline", deadline]
+    passes([OPEN, child, Step(0.6, 0, "close", {})], [Fault(0.5, "store_hang", 0, 0)])
+    assert probes.hits["deadline", "children"]
 
 
 def test_a_name_that_a_hung_store_binds_late_can_be_opened():
@@ -116,3 +117,90 @@ def test_a_child_that_crashes_while_it_is_loaded_still_hears_that_its_parent_has
     for seed in range(20):
         crashes = [Fault(2, "session_crash", 0, 0), Fault(2.0007, "session_crash", 0, 0)]
         passes(steps, crashes, latency=0.001, seed=seed)
+
+
+def test_a_close_through_a_name_that_was_just_unbound_does_not_claim_to_have_worked():
+    unbind, close = Step(0.5, 0, "unbind", {"name": "x"}), Step(0.5, 0, "close", {})
+    runs = [passes([OPEN_BY_NAME, unbind, close], [], latency=0.01, seed=n) for n in range(60)]
+    facts = (fact for run in runs for fact in run.history.facts if fact.kind == "call")
+    assert {f.code for f in facts if (f.op, f.user) == ("close", 0)} == {"ok", "not_found"}
+
+
+def test_a_stuck_agent_whose_session_crashes_does_not_get_its_neighbour_killed():
+    neighbour = Step(0.05, 3, "submit", {"script": [["beat", 7]]})
+    wedge = Step(0.1, 0, "submit", {"script": [["wedge"]]})
+    pause = Fault(2, "worker_pause", 0, 0.3)  # The crash comes while the worker is being probed.
+    passes([OPEN, neighbour, wedge], [pause, Fault(2.2, "session_crash", 0, 0)], storage="none")
+
+
+def test_a_request_that_always_fails_is_refused_by_a_session_that_leaves_memory_in_between():
+    steps = [OPEN, Step(3.5, 0, "report", {})]
+    for seed in range(10):
+        fault = Fault(3.4, "handler_keeps_raising", 0, 1)
+        facts = passes(steps, [fault], latency=0.001, seed=seed, grace=0).history.facts
+        assert next(f.code for f in facts if getattr(f, "op", "") == "report") == "unavailable"
+        assert sum(fact.kind == "fault" for fact in facts) == 2
+
+
+CONVERSATION = [
+    Step(0.01, 0, "open", {"name": "x", "watch": True}),
+    Step(0.02, 0, "submit", {"script": [["child", [["emit", 1]], True]], "follow": "events"}),
+    Step(0.1, 0, "report", {}),
+    Step(0.15, 0, "look", {}),
+    Step(0.2, 0, "close", {}),
+]
+
+
+@pytest.mark.parametrize("storage", ["none", "file"])
+@pytest.mark.parametrize("fault", ["handler_keeps_raising", "effect_raises"])
+def test_a_conversation_survives_an_exception_at_each_point(fault, storage):
+    for target in range(30):
+        passes(CONVERSATION, [Fault(0, fault, target, 1)], latency=0.001, storage=storage)
+
+
+def test_a_client_hears_that_its_session_has_gone_wherever_the_last_step_raises():
+    for seed in range(60):
+        passes([OPEN], [Fault(2.9, "step_raises", seed % 2, 0)], storage="none", seed=seed)
+
+
+def test_a_close_returns_at_once_if_the_agent_stops_just_as_it_is_to_be_killed():
+    slow_to_close = Step(0, 0, "open", {"key": "a", "manner": {"close": "slow"}})
+    steps = [slow_to_close, Step(0.1, 0, "submit", {"script": []}), Step(0.5, 0, "close", {})]
+    for seed in range(10):
+        passes(steps, [], latency=0.001, seed=seed, kill_after=0.2)
+
+
+def test_a_stuck_agent_that_is_reclaimed_first_does_not_take_its_neighbours_with_it():
+    script = [["child", [["child", [["wedge"]], False]], True]]
+    steps = [Step(0.421, 1, "submit", {"script": script, "follow": "result", "own_id": False})]
+    for seed in range(10):
+        passes(steps, [Fault(2.4, "commit_in_doubt", 1, 1)], seed=seed)
+
+
+def test_a_turn_ends_wherever_the_step_that_ends_it_raises():
+    watch = Step(0, 0, "open", {"key": "a", "watch": True})
+    steps = [watch, Step(0.1, 0, "submit", {"script": [["sleep", 0.5]]})]
+    for seed in range(60):
+        passes(steps, [Fault(0.5, "step_raises", seed % 2, 0)], storage="none", seed=seed)
+
+
+def at_every_call(steps, at, calls=140):
+    """Without a store, make each of the first function calls after `at` raise in turn."""
+    for number in range(calls):
+        with patch("tests.simulation.exceptions.CALLS_PER_STEP", 1):
+            passes(steps, [Fault(at, "step_raises", number, 0)], latency=0.001, storage="none")
+
+
+def test_a_bind_leaves_no_name_wherever_its_steps_raise():
+    at_every_call([OPEN, Step(0.5, 0, "bind", {"name": "x", "key": "a"})], 0.49, calls=70)
+
+
+def test_a_new_child_hears_of_its_parents_crash_wherever_that_happens():
+    child = Step(0.5, 1, "open", {"key": "a/", "parent": "a"})
+    at_every_call([OPEN, SUBMIT, child, Step(1, 2, "look", {})], 0.49)
+
+
+def test_a_crash_is_not_blamed_on_the_user_who_was_interrupting():
+    watch = Step(0, 0, "open", {"key": "a", "watch": True})
+    interrupt = Step(0.5, 0, "submit", {"script": [], "if_busy": "interrupt"})
+    at_every_call([watch, SUBMIT, interrupt], 0.49, calls=70)

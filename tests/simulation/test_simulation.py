@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from remoor.actors.session import machine
 from remoor.actors.session.expiry import EXPIRIES
 from tests.simulation import probes
@@ -12,9 +14,16 @@ from tests.simulation.scenario import draw
 from tests.simulation.shrink import shrink
 
 
+def test_seeded_histories_keep_the_promises():
+    batch = run_batch(range(100))
+    assert not batch.failed, explain(batch.failed[0])
+
+
+@pytest.mark.long
 def test_seeded_histories_keep_the_promises_and_meet_every_fault():
     batch = run_batch(range(400))
     assert not batch.failed, explain(batch.failed[0])
+    assert not batch.coverage.shortfall(), batch.coverage
     assert [
         name for group, name in TARGETS if group == "fault" and not batch.hits[group, name]
     ] == []
@@ -35,7 +44,7 @@ def test_a_seed_gives_the_same_digest_in_another_process_and_after_other_histori
 
 
 def test_a_planted_bug_is_found_and_shrunk_to_its_cause(monkeypatch):
-    monkeypatch.setitem(machine.HANDLERS, machine.m.Disconnected, lambda session, message: None)
+    monkeypatch.setitem(machine.HANDLERS, machine.m.Disconnected, lambda *_: None)
     with probes.installed():
         runs = (simulate(draw(seed)) for seed in range(100))
         found = next(run for run in runs if run.violations and len(run.scenario.steps) > 5)

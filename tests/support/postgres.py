@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -66,10 +67,10 @@ class Server:
         return f"postgresql://remoor:{self.password}@127.0.0.1:{self.port}/{database}"
 
     @contextlib.contextmanager
-    def database(self):
+    def database(self, options=""):
         """Gives the URL of an empty database, and drops it afterwards."""
         name = f"test_{next(self._numbers)}"
-        query(self.url(), f"CREATE DATABASE {name}")
+        query(self.url(), f"CREATE DATABASE {name} {options}")
         try:
             yield self.url(name)
         finally:
@@ -96,7 +97,7 @@ class Server:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                **self._as_owner(),
+                **_as_owner(self._folder),
             )
         try:
             block_until(self._answers)
@@ -118,7 +119,9 @@ class Server:
         (self._folder / "password").chmod(0o644)
         options = "-D data -U remoor --pwfile=password -A md5 -E UTF8 --no-locale --no-sync"
         done = subprocess.run(
-            [programs() / "initdb", *options.split()], capture_output=True, **self._as_owner()
+            [programs() / "initdb", *options.split()],
+            capture_output=True,
+            **_as_owner(self._folder),
         )
         if done.returncode:
             raise RuntimeError(f"initdb failed:\n{done.stderr.decode()}")
@@ -129,10 +132,46 @@ class Server:
         with contextlib.suppress(psycopg.OperationalError):
             return query(self.url(), "SELECT 1")
 
-    def _as_owner(self):
-        owner = _owner()
-        ids = {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []} if owner else {}
-        return {"cwd": self._folder, **ids}
+
+@contextlib.contextmanager
+def pooled(url):
+    """Gives a URL that reaches the same database through PgBouncer, in transaction mode.
+
+    It has one connection to the server for each client that is in a transaction at the moment.
+    """
+    if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PgBouncer is not installed")
+    real = urlsplit(url)
+    with _private_folder() as folder, socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        Path(folder, "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={real.port} user=remoor password={real.password}"
+            f"\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+        process = subprocess.Popen(
+            ["sh", "-c", _WATCHED.replace("QUIT", "KILL"), "sh", program, "--quiet", "pool.ini"],
+            stdin=subprocess.PIPE,
+            **_as_owner(folder),
+        )
+        try:
+            block_until(lambda: _listens(port))
+            yield f"postgresql://remoor@127.0.0.1:{port}{real.path}"
+        finally:
+            process.communicate()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _as_owner(folder):
+    owner = _owner()
+    ids = {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []} if owner else {}
+    return {"cwd": folder, **ids}
 
 
 def query(url, sql, *values):

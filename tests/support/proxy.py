@@ -41,6 +41,11 @@ class Proxy:
         self.cut()
         await asyncio.gather(*self._tasks)
 
+    @property
+    def connections(self):
+        """How many are open now."""
+        return len(self._pairs)
+
     def cut(self):
         """Close every connection, on both sides. What was held back is lost."""
         for pair in self._pairs:
@@ -72,7 +77,7 @@ class Proxy:
         except OSError:
             to_client.close()
             return
-        pair = _Pair(_Lane(to_server), _Lane(to_client))
+        pair = _Pair(_Direction(to_server), _Direction(to_client))
         self._pairs.add(pair)
         if self.refusing:
             pair.cut()
@@ -89,18 +94,18 @@ class Proxy:
             return await asyncio.open_unix_connection(self._target.path)
         return await asyncio.open_connection(self._target.hostname, self._target.port)
 
-    async def _pump(self, reader, lane, counted=0):
+    async def _pump(self, reader, direction, counted=0):
         try:
             while chunk := await reader.read(256 * 1024):
                 self.sent += counted * len(chunk)
-                lane.carry(chunk)
-                await lane.writer.drain()
+                direction.carry(chunk)
+                await direction.writer.drain()
         except OSError:
             pass
-        lane.carry(b"")
+        direction.carry(b"")
 
 
-class _Lane:
+class _Direction:
     """One direction of one connection. An empty chunk stands for the end."""
 
     def __init__(self, writer):

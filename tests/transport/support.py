@@ -7,7 +7,7 @@ import zmq
 
 from remoor._link.dialing import dial
 from remoor.protocol.address import parse
-from remoor.supervisor.listening import Listener
+from remoor.supervisor.transport.zmq_listener import Listener
 from tests.support.waiting import PATIENCE, until
 
 MAX_FRAME = 1024 * 1024
@@ -148,4 +148,4 @@ UNSAFE = {
     "others can write": lambda path, _: os.chmod(os.path.dirname(path), 0o770),
     "another user": lambda path, patch: patch.setattr(os, "geteuid", lambda: os.getuid() + 1),
 }
-"""Ways to spoil the socket at a path, by what the refusal must say."""
+"""Ways to make the socket at a path unsafe. Each key is text that the refusal must contain."""

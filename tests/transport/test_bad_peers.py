@@ -9,7 +9,7 @@ import socket
 import pytest
 
 from remoor._link import pump
-from remoor.supervisor import router
+from remoor.supervisor.transport import zmq_router
 from tests.support.waiting import until
 from tests.transport.support import MAX_FRAME, Wire
 
@@ -31,8 +31,8 @@ MISDEEDS = {
 
 @pytest.fixture(autouse=True)
 def patient_server(monkeypatch):
-    """So that no test passes merely because a stranger's time ran out."""
-    monkeypatch.setattr(router, "STRANGER_SECONDS", 3600)
+    """So that no test passes merely because an unauthenticated peer's time ran out."""
+    monkeypatch.setattr(zmq_router, "UNAUTHENTICATED_SECONDS", 3600)
 
 
 @pytest.mark.parametrize("misdeed", MISDEEDS)
@@ -59,7 +59,7 @@ async def test_a_routing_id_in_use_cannot_be_taken_over(serve, wire, kind):
 
 
 async def test_close_hangs_up_on_a_peer_that_ignores_the_goodbye(serve, wire, kind, monkeypatch):
-    monkeypatch.setattr(router, "LINGER_SECONDS", 0.05)
+    monkeypatch.setattr(zmq_router, "LINGER_SECONDS", 0.05)
     server = serve(kind)
     deaf = wire(server.address).handshake().send(b"")
     await until(lambda: server.peers)
@@ -71,7 +71,9 @@ async def test_close_hangs_up_on_a_peer_that_ignores_the_goodbye(serve, wire, ki
     assert await bystander.works()
 
 
-async def test_the_heir_to_a_descriptor_does_not_pay_for_the_dead(serve, wire, kind):
+async def test_a_peer_is_not_disconnected_for_an_earlier_one_with_the_same_descriptor(
+    serve, wire, kind
+):
     """The loop stands still while peers come and go, so it reads them on reused descriptors."""
     server = serve(kind)
     heirs = []
@@ -82,7 +84,7 @@ async def test_the_heir_to_a_descriptor_does_not_pay_for_the_dead(serve, wire, k
         heirs.append(wire(server.address).handshake().send(b"").send(b"%d" % number))
     await until(lambda: sum(bool(peer.losses or peer.frames) for peer in server.peers) == 80)
     marker = wire(server.address).handshake().send(b"no greeting")
-    await until(marker.is_cut)  # By now, whatever was to be cut has been.
+    await until(marker.is_cut)  # Any other disconnect would have come before this one.
     assert not any(heir.is_cut() for heir in heirs)
     assert sum(bool(peer.losses) for peer in server.peers) == 40
 
@@ -102,35 +104,33 @@ async def test_a_flood_is_read_a_little_at_a_time_and_others_get_their_turn(serv
         await asyncio.sleep(0)
         most = max(most, len(flood) - before)
     await sending
-    assert most <= 2 * (pump.PASS_BYTES // pump.FRAME_COST + 1)  # A signal and a poke.
+    assert most <= 2 * (pump.PASS_BYTES // pump.FRAME_COST + 1)  # Two reads may fall in one pass.
 
 
-async def test_a_stranger_has_limited_time_and_an_admitted_peer_has_not(
-    serve, wire, kind, monkeypatch
-):
-    monkeypatch.setattr(router, "STRANGER_SECONDS", 0.05)
+async def test_only_an_unauthenticated_peer_has_a_time_limit(serve, wire, kind, monkeypatch):
+    monkeypatch.setattr(zmq_router, "UNAUTHENTICATED_SECONDS", 0.05)
     server = serve(kind)
     while True:  # On a busy machine, even an honest peer can miss so short a limit.
         with contextlib.suppress(Exception):
             if await (admitted := await server.dial()).works():
                 break
     server.admit = False
-    strangers = [wire(server.address), wire(server.address).handshake().send(b"").send(b"hi")]
-    await until(lambda: all(stranger.is_cut() for stranger in strangers))
+    peers = [wire(server.address), wire(server.address).handshake().send(b"").send(b"hi")]
+    await until(lambda: all(peer.is_cut() for peer in peers))
     assert await admitted.works()
 
 
-async def test_one_stranger_too_many_ends_the_oldest(serve, wire, kind, monkeypatch):
-    monkeypatch.setattr(router, "MAX_STRANGERS", 3)
+async def test_one_unauthenticated_peer_too_many_ends_the_oldest(serve, wire, kind, monkeypatch):
+    monkeypatch.setattr(zmq_router, "MAX_UNAUTHENTICATED", 3)
     server = serve(kind)
     admitted = await server.dial()
-    strangers = [wire(server.address).handshake() for _ in range(5)]
-    await until(lambda: strangers[0].is_cut() and strangers[1].is_cut())
+    peers = [wire(server.address).handshake() for _ in range(5)]
+    await until(lambda: peers[0].is_cut() and peers[1].is_cut())
     assert await admitted.works()
-    assert not any(stranger.is_cut() for stranger in strangers[2:])
+    assert not any(peer.is_cut() for peer in peers[2:])
 
 
-async def test_a_stranger_may_send_only_a_little(serve, kind):
+async def test_an_unauthenticated_peer_may_send_only_a_little(serve, kind):
     server = serve(kind, admit=False)
     client = await server.dial()
     client.channel.write(hello := os.urandom(8192))
@@ -138,10 +138,10 @@ async def test_a_stranger_may_send_only_a_little(serve, kind):
     for _ in range(20):
         client.channel.write(hello)
     await until(lambda: client.losses and server.peers[0].losses)
-    assert sum(map(len, server.peers[0].frames)) <= router.STRANGER_BYTES
+    assert sum(map(len, server.peers[0].frames)) <= zmq_router.UNAUTHENTICATED_BYTES
 
 
-async def test_a_strangers_endless_message_is_cut_short(serve, wire, kind):
+async def test_an_unauthenticated_peers_endless_message_is_cut_short(serve, wire, kind):
     server = serve(kind, admit=False)
     bystander = await server.dial()
     endless = wire(server.address).handshake()

@@ -241,7 +241,7 @@ async def test_a_process_exits_whatever_it_leaves_open(serve, socket_folder, end
         import asyncio, gc, os, sys
         from remoor._link.dialing import dial
         from remoor.protocol.address import parse
-        from remoor.supervisor.listening import Listener
+        from remoor.supervisor.transport.zmq_listener import Listener
 
         async def main(ending=sys.argv[3]):
             channel = await dial(parse(sys.argv[1]), None)
@@ -276,7 +276,7 @@ async def test_a_server_short_of_descriptors_turns_newcomers_away_and_lives(path
         """
         import asyncio, resource, sys
         from remoor.protocol.address import parse
-        from remoor.supervisor.listening import Listener
+        from remoor.supervisor.transport.zmq_listener import Listener
 
         async def main():
             resource.setrlimit(resource.RLIMIT_NOFILE, (32, 100))

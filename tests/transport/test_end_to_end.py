@@ -15,7 +15,7 @@ import remoor
 from remoor._link.curve import keygen
 from remoor._link.dialing import dial
 from remoor.protocol.address import parse
-from remoor.supervisor import listening
+from remoor.supervisor.transport import zmq_listener
 from tests.support.agents import echo
 from tests.support.waiting import PATIENCE, until
 from tests.transport.support import UNSAFE, End, receive
@@ -43,7 +43,7 @@ class RawClient(End):
 
 @pytest.fixture
 def address(path, monkeypatch):
-    monkeypatch.setattr(listening, "WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(zmq_listener, "WATCH_SECONDS", 0.01)
     return f"ipc://{path}"
 
 
@@ -71,7 +71,7 @@ BAD_FRAMES = {
 }
 
 
-@pytest.mark.parametrize("welcomed", [False, True], ids=["stranger", "welcomed"])
+@pytest.mark.parametrize("welcomed", [False, True], ids=["unauthenticated", "welcomed"])
 @pytest.mark.parametrize("name", BAD_FRAMES)
 async def test_a_bad_frame_costs_only_its_sender(supervisor, address, raw_client, name, welcomed):
     async with remoor.connect(address, reconnect=0) as bystander:
@@ -86,7 +86,9 @@ async def test_a_bad_frame_costs_only_its_sender(supervisor, address, raw_client
 async def test_a_newer_clients_fields_and_messages_are_tolerated(raw_client):
     raw_client.send([*HELLO, None, None, "a new field"])
     await raw_client.expect("welcome")
-    raw_client.send(["teleport", 1, False], ["wave"], ["list", 2, False, "", {"new": 1}])
+    raw_client.send(
+        ["teleport", 1, False], ["wave"], ["list", 2, False, "", None, "", None, "key", {"new": 1}]
+    )
     assert (await raw_client.expect("refused"))[1:3] == [1, "version"]
     assert (await raw_client.expect("infos"))[1:3] == [2, []]
 
@@ -100,11 +102,12 @@ async def test_a_newer_supervisors_fields_messages_and_events_are_tolerated(serv
         while frames := await until(lambda: peer.frames):
             for tag, id, *rest in unpack(frames.pop(0)):
                 if tag == "hello":
-                    reply = ["welcome", 1, "epoch", "store", "default", 1024, None, None]
+                    reply = ["welcome", 1, "epoch", "store", "default", 1024, None, None, []]
                 elif tag == "open":
                     reply = ["opened", id, rest[1], "k", "a" * 16, "a" * 16, True, 0, 0, None, None]
                 elif tag == "read":
-                    reply = ["events", id, [[1, 1, "omen", None, pack(7), "new"]], True]
+                    entry = [1, 1, "omen", None, pack(7), None, None, "new"]
+                    reply = ["events", id, [entry], True, None]
                 else:
                     continue
                 peer.channel.write(pack([["wave", "hi"], [*reply, "a new field"]]))

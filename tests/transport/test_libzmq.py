@@ -71,7 +71,7 @@ def test_a_dead_peer_is_reported_before_its_close_and_is_unreachable_but_readabl
     dead.socket.shutdown(socket.SHUT_WR)
     assert not dead.socket.recv(1)
     assert monitor.poll(0)
-    wire(address).handshake()  # By the time that an heir to the descriptor can speak.
+    wire(address).handshake()  # This peer may reuse the dead one's descriptor.
     assert router.poll(0)
     with pytest.raises(zmq.ZMQError) as caught:
         router.send(b"dead", zmq.SNDMORE | zmq.NOBLOCK)

@@ -16,3 +16,8 @@ def test_the_page_gives_every_message_with_its_fields_in_order():
             shared = 2 * issubclass(kind, client.Request) + issubclass(kind, client.HandleRequest)
             actual[kind.__name__.lower()] = list(kind.__struct_fields__[shared:])
     assert documented == actual
+
+
+def test_the_page_gives_every_feature():
+    table = PAGE.split("| feature | requests and fields |")[1].split("\n\n")[0]
+    assert sorted(re.findall(r'^\| `"(\w+)"` \|', table, re.MULTILINE)) == list(client.FEATURES)

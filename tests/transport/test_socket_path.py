@@ -16,15 +16,15 @@ from remoor._link import dialing
 from remoor._link.dialing import dial
 from remoor.protocol.address import parse
 from remoor.protocol.errors import RemoorError
-from remoor.supervisor import listening
-from remoor.supervisor.socket_file import SocketFile
+from remoor.supervisor.transport import zmq_listener
+from remoor.supervisor.transport.socket_file import SocketFile
 from tests.support.waiting import until
 from tests.transport.support import UNSAFE, receive
 
 
 @pytest.fixture(autouse=True)
 def watchful_server(monkeypatch):
-    monkeypatch.setattr(listening, "WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(zmq_listener, "WATCH_SECONDS", 0.01)
 
 
 def leave_stale(path):

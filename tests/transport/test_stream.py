@@ -14,7 +14,7 @@ class Recorder(asyncio.Queue):
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
-def test_a_peer_that_dies_with_our_bytes_unread_is_heard_out_and_then_lost(run):
+def test_a_peer_that_dies_with_our_bytes_unread_is_read_to_the_end_and_then_lost(run):
     async def main():
         ours, theirs = socket.socketpair()
         channel = StreamChannel(ours)

@@ -22,6 +22,10 @@ async def talk(turn):
             for number in range(times):
                 await turn.emit(f"{number} ".ljust(size, "."))
             return times
+        case "rows":
+            await turn.emit("before")
+            await turn.emit(rows(int(rest)))
+            return rows(int(rest))
         case "ask":
             return await turn.ask(rest)
         case "title":
@@ -36,6 +40,10 @@ async def talk(turn):
             raise ValueError(rest)
     await turn.emit(turn.input)
     return turn.input
+
+
+def rows(count):
+    return [{"n": number, "odd": {None: b"\xff"}} for number in range(count)]
 
 
 def counted(numbers):

@@ -4,9 +4,11 @@ import asyncio
 import json
 import os
 import socket
+import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import uvicorn
@@ -39,6 +41,15 @@ def http_client(url, token=TOKEN):
     return httpx.AsyncClient(
         base_url=url, headers=headers, timeout=PATIENCE, trust_env=False, verify=False
     )
+
+
+def self_signed(folder, alt_name):
+    """Make a key and a certificate for a name such as "DNS:host", and return their paths."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    where = ["-addext", f"subjectAltName={alt_name}", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *where], check=True, capture_output=True)
+    return key, certificate
 
 
 def as_ws(url):
@@ -80,6 +91,26 @@ async def hosting(app, **options):
         finally:
             server.should_exit = True
             await serving
+
+
+@asynccontextmanager
+async def stalling(path="/v1/sessions/{}/events?role=viewer&after=start", **policy):
+    """Gives an app's `StreamMemory`, its URL, a client, and a way to open a stream and not read."""
+
+    def stall(key):
+        sock = sockets.enter_context(socket.socket())
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        sock.connect(("127.0.0.1", urlsplit(url).port))
+        headers = f"Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
+        sock.sendall(f"GET {path.format(key)} HTTP/1.1\r\n{headers}\r\n".encode())
+
+    async with supervise(replay_bytes=None, **policy) as supervisor:
+        [url], [listener] = supervisor.addresses, supervisor._server.listeners._http.values()
+        memory = listener._web.shared.stream_memory
+        with ExitStack() as sockets:
+            async with supervisor.connect("acme") as client:
+                yield memory, url, client, stall
+        await until(lambda: memory.total == 0)
 
 
 @asynccontextmanager

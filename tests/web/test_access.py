@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 import remoor
 from remoor.protocol.client import Hello
 from remoor.protocol.link import VERSION
-from remoor.web import _socket, listening
+from remoor.web import _connection, _socket
 from remoor.web._routes import ROUTES
 from tests.web.support import TOKEN, as_ws, bearer, http_client, refusal, supervise
 
@@ -38,7 +38,16 @@ async def test_everything_with_data_needs_a_token_and_a_url_cannot_carry_one(url
 async def test_the_cookie_stands_for_the_token_until_signing_out(url):
     async with http_client(url, token=None) as http:
         response = await http.post("/v1/login", headers=bearer(TOKEN))
-        assert response.json() == {"tenant": "acme", "readonly": False, "configure": True}
+        assert response.json() == {
+            "tenant": "acme",
+            "readonly": False,
+            "configure": True,
+            "user": None,
+            "prefix": "",
+            "agents": None,
+            "answer": True,
+            "errors": True,
+        }
         flags = response.headers["set-cookie"].lower().split("; ")[1:]
         assert sorted(flags) == ["httponly", "samesite=strict"]
         assert (await http.get("/v1/sessions")).status_code == 200
@@ -93,22 +102,22 @@ async def test_a_socket_that_does_not_begin_with_a_hello_is_told_so(url):
             assert msgspec.msgpack.decode(await socket.recv())[0][:2] == ["bye", "invalid"]
 
 
-async def test_a_stranger_gets_little_memory(url):
+async def test_an_unauthenticated_peer_gets_little_memory(url):
     async with open_socket(f"{as_ws(url)}/v1/ws", proxy=None) as socket:
         with pytest.raises(ConnectionClosed):
             await socket.send(b"x" * 2**20)
             await socket.recv()
 
 
-async def test_a_stranger_gets_little_time(monkeypatch):
-    monkeypatch.setattr(_socket, "STRANGER_SECONDS", 0.2)
-    monkeypatch.setattr(listening, "STRANGER_SECONDS", 0.2)
+async def test_an_unauthenticated_peer_gets_little_time(monkeypatch):
+    monkeypatch.setattr(_socket, "UNAUTHENTICATED_SECONDS", 0.2)
+    monkeypatch.setattr(_connection, "UNAUTHENTICATED_SECONDS", 0.2)
     async with supervise() as supervisor:
         [url] = supervisor.addresses
         reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
         writer.write(b"GET / HTTP/1.1\r\nHost: loc")
         assert await reader.read() == b""
         writer.close()
-        monkeypatch.setattr(listening, "STRANGER_SECONDS", 30)
+        monkeypatch.setattr(_connection, "UNAUTHENTICATED_SECONDS", 30)
         async with open_socket(f"{as_ws(url)}/v1/ws", proxy=None) as socket:
             assert b"too long" in await socket.recv()

@@ -23,6 +23,7 @@ from tests.web.support import (
     hosting,
     http_client,
     refusal,
+    self_signed,
     supervise,
 )
 
@@ -129,10 +130,7 @@ async def test_a_message_over_the_hosts_own_limit_is_refused_and_not_sent_for_ev
 
 
 async def test_wss_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
-    where = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), *where], check=True, capture_output=True)
+    key, certificate = self_signed(tmp_path, "IP:127.0.0.1")
     monkeypatch.setattr(websocket, "_tls", websocket._tls.__wrapped__)
     async with hosting(host_app(), ssl_keyfile=key, ssl_certfile=certificate) as host:
         with pytest.raises(remoor.RemoorError, match="certificate"):

@@ -100,6 +100,26 @@ async def test_reconfigure_merges_and_reload_keeps_the_config(http):
     assert (await run(http, "config"))["value"] == {"a": 1, "b": 2}
 
 
+async def test_a_schedule_is_listed_fires_and_can_be_removed(http):
+    for bad in ({}, {"cron": "61 * * * *"}, {"after": 1, "every": 1}, {"after": -1}):
+        refused = await http.post(f"{CHAT}/schedules", json={"input": 1} | bad)
+        assert refusal(refused) == (400, "invalid")
+    assert (await http.get("/v1/sessions")).json() == []
+    body = {"input": 1, "id": "a/b", "cron": "0 9 1 1 *", "tz": "Asia/Tokyo"}
+    made = await http.post(f"{CHAT}/schedules", json=body)
+    assert (made.status_code, made.json()) == (201, {"id": "a/b"})
+    [listed] = (await http.get(CHAT)).json()["schedules"]
+    assert (listed["id"], listed["next"] % 86400, listed["user"]) == ("a/b", 0, None)
+    assert (await http.delete(f"{CHAT}/schedules/a%2Fb")).status_code == 204
+    assert (await http.get(CHAT)).json()["schedules"] == []
+    await http.post(f"{CHAT}/schedules", json={"input": "wait", "id": "now", "after": 0})
+
+    async def running():
+        return (await http.get(CHAT)).json()["turn"]
+
+    assert (await until(running)).startswith("now.")
+
+
 async def test_if_match_keeps_every_route_off_a_namesake(http):
     old = (await http.put(CHAT)).headers["etag"]
     await http.delete(CHAT)
@@ -119,7 +139,7 @@ async def test_another_tenants_session_looks_missing(http):
     http.headers.update(bearer("token-of-rival"))
     assert (await http.get("/v1/sessions")).json() == []
     for method, path, body in requests_about("chat"):
-        if method != "PUT" and not path.endswith("turns"):
+        if method != "PUT" and not path.endswith(("turns", "schedules")):  # Those create one.
             response = await http.request(method, path, json=body, params={"role": "viewer"})
             assert refusal(response) == (404, "not_found"), path
 
@@ -139,6 +159,7 @@ def requests_about(key):
         "submit": {"input": 1},
         "reconfigure": {"config": 1},
         "answer": {"id": "q", "value": 1},
+        "schedule": {"input": 1, "after": 3600},
     }
     return [
         (route.method, route.path.format(key=key, id="t"), bodies.get(route.handler.__name__))
@@ -209,7 +230,7 @@ async def test_a_websocket_that_lost_its_upgrade_is_told_so(http):
 
 async def test_the_schema_and_the_docs_have_every_route(http):
     response = await http.get("/openapi.json")
-    schema, page = response.json(), (ROOT / "docs/web.md").read_text()
+    schema, page = response.json(), (ROOT / "docs/reference/http.md").read_text()
     for route in ROUTES:
         assert schema["paths"][route.path][route.method.lower()]["summary"]
         assert f"`{route.method} {route.path}`" in page
@@ -228,5 +249,70 @@ async def test_metrics_count_what_happened_and_name_no_tenant_or_key(http):
     assert values["remoor_reaps_total", "grace"] == 0
     assert values["remoor_queue_delay_seconds_count",] == 2
     assert "acme" not in text and "chat" not in text
-    page = (ROOT / "docs/web.md").read_text()
+    page = (ROOT / "docs/reference/http.md").read_text()
     assert [family.name for family in families if family.name not in page] == []
+
+
+async def test_each_route_that_creates_a_session_can_name_its_agent():
+    agents = {"chat": lambda turn: "chat", "research": lambda turn: "research"}
+    async with supervise(agents) as supervisor, http_client(supervisor.addresses[0]) as http:
+        put = await http.put("/v1/sessions/put", json={"agent": "research"})
+        assert (put.status_code, put.json()["agent"]) == (201, "research")
+        await http.post("/v1/sessions/post/turns", json={"input": 1, "agent": "research"})
+        await http.get("/v1/sessions/get/events?follow=false&agent=research")
+        for key in ("put", "post", "get"):
+            assert (await run(http, None, f"/v1/sessions/{key}"))["value"] == "research"
+
+        other = await http.post("/v1/sessions/put/turns", json={"input": 1, "agent": "chat"})
+        assert refusal(other) == (409, "conflict")
+        assert refusal(await http.put(CHAT, json={"agent": "nobody"})) == (400, "invalid")
+
+
+async def test_a_listing_links_to_its_next_page_and_a_purge_counts(http, client):
+    keys = [f"ann &é/<{number}>" for number in range(5)]
+    for key in (*keys, "bob"):
+        await client.open(key)
+    for order, expected in (("key", keys), ("recent", keys[::-1])):
+        query = {"prefix": "ann &é/", "limit": 2, "order": order}
+        pages = [await http.get("/v1/sessions", params=query)]
+        while link := pages[-1].links.get("next"):
+            pages.append(await http.get(link["url"]))
+        listed = [[info["key"] for info in page.json()] for page in pages]
+        assert listed == [expected[:2], expected[2:4], expected[4:]]
+    for query in ("limit=0", "limit=x", "order=size", "state=asleep", "order=recent&after=x"):
+        assert refusal(await http.get(f"/v1/sessions?{query}")) == (400, "invalid")
+
+    assert refusal(await http.post("/v1/purge")) == (400, "invalid")
+    assert (await http.post("/v1/purge", json={"prefix": "ann"})).json() == {"count": 5}
+    assert [info.key for info in await client.sessions()] == ["bob"]
+
+
+async def test_turns_are_listed_to_a_reader_and_replaced(http):
+    large = {"text": "x" * 100_000}
+    first, second = await run(http, large), await run(http, "second")
+    edit = {"input": "edited", "id": "edit", "replaces": second["id"]}
+    assert (await http.post(f"{CHAT}/turns", json=edit)).status_code == 202
+    await http.get(f"{CHAT}/turns/edit?wait=30")
+    turns = (await http.get(f"{CHAT}/turns", headers=bearer("token-to-read"))).json()
+    assert [(turn["input"], turn["value"], turn["replaced"]) for turn in turns] == [
+        (large, large, False),
+        ("second", "second", True),
+        ("edited", "edited", False),
+    ]
+    assert turns[0]["id"] == first["id"]
+    assert (await http.get(f"{CHAT}/turns?last=1&before=edit")).json() == turns[1:2]
+    assert refusal(await http.get(f"{CHAT}/turns?last=0")) == (400, "invalid")
+    assert refusal(await http.post("/v1/sessions/gone/turns", json=edit)) == (404, "not_found")
+    assert refusal(await http.get("/v1/sessions/gone/turns")) == (404, "not_found")
+
+
+async def test_a_fork_is_created_once(http):
+    first, _ = await run(http, "first"), await run(http, "second")
+    body = {"key": "a/fork", "at": first["id"]}
+    created = await http.post(f"{CHAT}/fork", json=body)
+    assert (created.status_code, created.json()["key"]) == (201, "a/fork")
+    turns = (await http.get("/v1/sessions/a%2Ffork/turns")).json()
+    assert [turn["input"] for turn in turns] == ["first"]
+    assert refusal(await http.post(f"{CHAT}/fork", json=body)) == (409, "conflict")
+    refused = await http.post(f"{CHAT}/fork", headers=bearer("token-to-read"))
+    assert refusal(refused) == (403, "forbidden")

@@ -86,7 +86,7 @@ async def test_a_stream_that_was_taken_over_says_so_and_stays_away(http, client)
 
 
 async def test_bad_arguments_are_refused_before_a_session_is_made(http, client):
-    for query in ("after=yesterday", "role=caller", "follow=perhaps"):
+    for query in ("after=yesterday", "role=caller", "follow=perhaps", "follow=perhaps&follow=0"):
         assert refusal(await http.get(f"{EVENTS}?{query}")) == (400, "invalid")
     for query in ("role=viewer", "create=false"):
         assert refusal(await http.get(f"{EVENTS}?{query}")) == (404, "not_found")

@@ -1,6 +1,6 @@
 // The errors of the client.
 
-const RETRYABLE = ["busy", "children_attached", "capacity", "unavailable"];
+const RETRYABLE = ["busy", "children_attached", "withdrawn", "capacity", "unavailable"];
 const TURN_CODES = ["failed", "cancelled", "timed_out", "interrupted"];
 
 /** What a request fails with when its connection ends. It is then sent again. */
@@ -17,7 +17,8 @@ export class RemoorError extends Error {
 
 export class TurnError extends RemoorError {}
 
-export class Replaced extends RemoorError {
+/** The request may have reached a supervisor whose store is gone, so its outcome is unknown. */
+export class StoreReplaced extends RemoorError {
   constructor() {
     super("unavailable", "the supervisor was replaced, with its store, before it replied");
   }
@@ -26,4 +27,6 @@ export class Replaced extends RemoorError {
 export const error = (code, message) =>
   new (TURN_CODES.includes(code) ? TurnError : RemoorError)(code, message);
 
-export const refusal = (code, message, moving) => Object.assign(error(code, message), { moving });
+/** `askAgain` says that another supervisor is about to serve the request. */
+export const refusal = (code, message, askAgain) =>
+  Object.assign(error(code, message), { askAgain });

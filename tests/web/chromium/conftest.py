@@ -1,30 +1,21 @@
 """Real Chromium, one for each module. Its tests share that module's event loop."""
 
-import shutil
+import os
 
 import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from tests.support.chromium import MISSING, QUIET, find_chromium
 from tests.support.waiting import PATIENCE
 from tests.web.support import supervise
-
-NAMES = ("chromium", "chromium-browser", "google-chrome")
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
-    path = next(filter(None, map(shutil.which, NAMES)), None)
+    path = find_chromium()
     if path is None:
-        pytest.skip("there is no chromium on PATH (on Debian: apt install chromium)")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(MISSING)
     expect.set_options(timeout=PATIENCE * 1000)
     async with (
         async_playwright() as playwright,

@@ -1,20 +1,27 @@
-"""The browser client, a stock `EventSource` and the FastAPI example."""
+"""The browser client, its cookie, and the FastAPI example."""
 
 import asyncio
 import re
+import shutil
 import sys
-from contextlib import AsyncExitStack
+from contextlib import asynccontextmanager
+from datetime import datetime
 
 import pytest
-from msgspec.msgpack import encode
+from msgspec.msgpack import Ext, encode
+from msgspec.structs import asdict
 from playwright.async_api import expect
+from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
 
 import remoor.web
-from remoor.protocol.client import FROM_CLIENT, Open, Refused, Submit
+from remoor.protocol.client import FROM_CLIENT, Await, Open, Refused, Submit, Unread
+from tests.support.checks import history
+from tests.support.processes import environment
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
-from tests.web.agents import counted
 from tests.web.support import ROOT, TOKEN, hosting, supervise
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -53,23 +60,47 @@ def holds(page, condition):
     return until(lambda: page.evaluate(condition))
 
 
+async def test_a_page_schedules_lists_and_unschedules(page, url, client):
+    await start(page, url)
+    await run(page, 'await session.schedule("later", { id: "a", at: new Date(4e12) });')
+    listed = await run(page, 'return (await client.inspect("chat")).schedules;')
+    assert listed == [{"id": "a", "next": 4e9, "user": None}]
+    for bad in ({"after": "soon"}, {"cron": "daily"}, {}):
+        assert await run(page, "return codeOf(session.schedule(1, it));", bad) == "invalid"
+    await run(page, 'await session.unschedule("a");')
+    assert (await client.inspect("chat")).schedules == []
+
+
 async def test_values_cross_between_javascript_and_python_unchanged(page, url, client):
     await start(page, url)
     edges = [
-        sign * 2**bits + by for bits in (5, 7, 8, 16, 32, 53) for sign in (1, -1) for by in (-1, 0)
+        sign * 2**bits + by
+        for bits in (5, 7, 8, 16, 31, 32, 53)
+        for sign in (1, -1)
+        for by in (-1, 0)
     ]
     sizes = (0, 15, 16, 32, 256, 65536)
     values = [
         *(None, True, False, 1.5, float("inf"), 2**64 - 1, -(2**63), "\ufeffé🚢", *edges),
-        *(kind * size for size in sizes for kind in ("x", b"\xff", [0])),
+        *(kind * size for size in sizes for kind in ("x", "\ufeff", b"\xff", [0])),
         *({str(key): [] for key in range(size)} for size in sizes),
-        {"__proto__": {"polluted": True}},
+        {"__proto__": {"polluted": True}, "plain": "__proto__"},
     ]
     session = await client.open("chat")
     await (await session.submit(values, id="there")).result()
     await run(page, "await session.submit(await session.turn('there').result(), { id: 'back' })")
     back = await session.turn("back").result()
     assert [(type(value), value) for value in back] == [(type(value), value) for value in values]
+
+
+async def test_a_datetime_with_a_zone_reaches_javascript_as_the_text_that_json_has(
+    page, url, client
+):
+    await start(page, url)
+    texts = ["2024-05-06T07:08:09Z", "2200-05-06T07:08:09.000010Z", "1900-05-06T07:08:09.500000Z"]
+    session = await client.open("chat")
+    await (await session.submit(list(map(datetime.fromisoformat, texts)), id="there")).result()
+    assert await run(page, "return await session.turn('there').result()") == texts
 
 
 async def test_every_call_does_what_its_python_twin_does(page, url, client):
@@ -114,10 +145,12 @@ async def test_the_declarations_name_the_members_that_there_are(page, url):
     members = await run(
         page,
         """
+        await session.submit(1);
         const names = (it) => [it, Object.getPrototypeOf(it)].flatMap(Object.getOwnPropertyNames);
         return {
             Client: names(client), Session: names(session), Turn: names(session.turn("t")),
             SessionInfo: Object.keys(await client.inspect("chat")),
+            TurnInfo: Object.keys((await session.turns())[0]),
         };
         """,
     )
@@ -129,18 +162,58 @@ async def test_the_declarations_name_the_members_that_there_are(page, url):
     assert members["SessionInfo"] == list(remoor.SessionInfo.__struct_fields__)
 
 
-async def test_a_copy_of_the_one_file_is_the_whole_client(page, url):
-    await page.goto(f"{url}/healthz")
-    found = await run(
+async def test_one_import_is_the_whole_client_under_a_mount_and_from_another_origin(
+    page, supervisor
+):
+    async with hosting(HTMLResponse("<title>Another app</title>"), lifespan="off") as other:
+        mounted = Mount("/deep/agent", remoor.web.app(supervisor, origins=[other]))
+        async with hosting(Starlette(routes=[mounted])) as url:
+            await page.goto(other)
+            found = await run(
+                page,
+                """
+                const remoor = await import(`${it.url}/deep/agent/remoor.js`);
+                const client = await remoor.connect(undefined, { token: it.token, timeout: 30 });
+                return [Object.keys(remoor), (await client.open("chat")).created];
+                """,
+                {"url": url, "token": TOKEN},
+            )
+    assert found == [["RemoorError", "TurnError", "connect"], True]
+
+
+async def test_a_copy_of_the_documented_files_is_the_whole_client(page, supervisor, tmp_path):
+    static = ROOT / "remoor/web/static"
+    shutil.copytree(static / "vendor", tmp_path / "vendor")
+    for file in static.glob("remoor.*"):
+        shutil.copy(file, tmp_path)
+    routes = [
+        Mount("/copy", StaticFiles(directory=tmp_path)),
+        Mount("", remoor.web.app(supervisor)),
+    ]
+    async with hosting(Starlette(routes=routes)) as url:
+        await start(page, url, PRELUDE.replace('"/', '"/copy/').replace("undefined", '"/"'))
+        assert await run(page, "return (await session.submit('hello')).result()") == "hello"
+
+
+async def test_values_that_only_one_language_has_arrive_as_the_nearest_in_the_other(
+    page, url, client
+):
+    await start(page, url)
+    session = await client.open("chat")
+    await (await session.submit([{1: 2**40, None: 2**60}, Ext(5, b"ab")], id="there")).result()
+    await run(
         page,
         """
-        const copy = await import(URL.createObjectURL(await (await fetch("/remoor.js")).blob()));
-        const client = await copy.connect(location.origin, { token: it, timeout: 30 });
-        return [Object.keys(copy), (await client.open("chat")).created];
+        const [numbers, bytes] = await session.turn("there").result();
+        const odd = ["🚢"[0], 5n, new Date(0), { gone: undefined }, new ArrayBuffer(1)];
+        const types = Object.values(numbers).map((number) => typeof number);
+        await session.submit([numbers, types, bytes, ...odd], { id: "back" });
         """,
-        TOKEN,
     )
-    assert found == [["RemoorError", "TurnError", "connect"], True]
+    assert await session.turn("back").result() == [
+        *({"1": 2**40, "null": 2**60}, ["number", "bigint"], b"ab"),
+        *("\ufffd", 5, "1970-01-01T00:00:00.000Z", {}, b"\0"),
+    ]
 
 
 async def test_bad_arguments_are_refused_and_cost_nothing_else(page, url):
@@ -280,32 +353,6 @@ async def test_a_moved_name_detaches_its_handle_but_not_an_accepted_turn(page, u
     assert outcomes == ["session_rebound", [1, 2, 3, 4], "yes"]
 
 
-async def test_a_stock_event_source_resumes_by_itself_until_the_session_closes(page, tmp_path):
-    store = tmp_path / "store.db"
-    async with AsyncExitStack() as later:
-        async with supervise(store=store) as first, first.connect("acme") as client:
-            [url] = first.addresses
-            network = await later.enter_async_context(Proxy(url))
-            await start(page, network.address, LISTEN)
-            turn = await (await client.open("chat")).submit(f"count {tmp_path}/enough")
-            await holds(page, "seen.length > 10")
-            network.cut()
-            await anext((await client.open("chat")).events())
-            (tmp_path / "enough").touch()
-            numbers = await turn.result()
-            await holds(page, f"seen.length >= {numbers}")
-        async with supervise(listen=url, store=store) as second, second.connect("acme") as client:
-            session = await client.open("chat")
-            await session.submit("and more")
-            await holds(page, f"seen.length > {numbers}")
-            await session.close()
-            await holds(page, "source.readyState === EventSource.CLOSED")
-            assert await client.sessions() == []
-    *outputs, closed = await page.evaluate("seen")
-    assert "".join(event["data"] for event in outputs) == counted(numbers) + "and more"
-    assert closed["kind"] == "closed"
-
-
 async def test_a_page_on_another_port_cannot_use_the_cookie(page, url, client):
     await start(page, url, LISTEN)
     await until(client.sessions)
@@ -327,31 +374,176 @@ async def test_a_page_on_another_port_cannot_use_the_cookie(page, url, client):
     assert [info.key for info in await client.sessions()] == ["chat"]
 
 
-async def test_the_fastapi_example_chats_asks_and_keeps_visitors_apart(page, browser):
+@asynccontextmanager
+async def example_chat(folder):
     server = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "examples.fastapi_chat", "0"),
-        cwd=ROOT,
+        *(sys.executable, ROOT / "examples/fastapi_chat.py", "0"),
+        cwd=folder,
+        env=environment(),
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,
     )
+    try:
+        line = await server.stderr.readuntil(b"CTRL+C")
+        yield re.search(r"http://\S+", line.decode())[0]
+    finally:
+        server.terminate()
+        assert b"Traceback" not in (await server.communicate())[1]
 
+
+async def test_the_fastapi_example_asks_keeps_visitors_apart_and_remembers(page, browser, tmp_path):
     async def say(tab, text):
         await tab.goto(url)
         await tab.get_by_label("Message").fill(text)
         await tab.get_by_role("button", name="Send").click()
 
-    try:
-        line = await server.stderr.readuntil(b"CTRL+C")
-        [url] = re.findall(r"http://\S+", line.decode())
+    async with example_chat(tmp_path) as url:
         await say(page, "delete <b>it</b>")
         await expect(page.locator("fieldset")).to_contain_text("Really delete <b>it</b>?")
-        await page.reload()
+        await say(page, "delete more")
         await page.get_by_role("button", name="Yes").click()
-        await expect(page.locator("#chat p")).to_have_text("Done, it is gone.")
+        await expect(page.locator("fieldset")).to_contain_text("Really delete more?")
+        await page.get_by_role("button", name="Yes").dispatch_event("click", {"detail": 2})
+        await page.get_by_role("button", name="No").click()
+        replies = ["Done, it is gone.", "Very well, I left it alone."]
+        await expect(page.locator("#chat p")).to_have_text(replies)
         await expect(page.locator("fieldset")).to_have_count(0)
         async with await browser.new_page() as stranger:
             await say(stranger, "hello")
             await expect(stranger.locator("h4")).to_have_text(["hello"])
-    finally:
-        server.terminate()
-        assert b"Traceback" not in (await server.communicate())[1]
+    await expect(page.get_by_role("alert")).to_have_text("The connection is lost.")
+    async with example_chat(tmp_path) as url:
+        await page.goto(f"{url}/?last=1")
+        await expect(page.locator("#chat p")).to_have_text(replies[1:])
+        await page.get_by_role("link", name="Show earlier").click()
+        await expect(page.locator("#chat p")).to_have_text(replies)
+
+
+async def test_leaving_await_using_detaches_the_handle(page, url, client):
+    await start(page, url)
+    owners = await run(
+        page,
+        """
+        await using other = await client.open("other");
+        return (await client.inspect("other")).owners;
+        """,
+    )
+    assert (owners, (await client.inspect("other")).owners) == (1, 0)
+
+
+async def test_an_aborted_wait_for_a_result_is_withdrawn_and_the_turn_goes_on(page, url):
+    sent = []
+
+    def record(frame):
+        sent.extend(FROM_CLIENT.decode(frame))
+
+    page.on("websocket", lambda socket: socket.on("framesent", record))
+    await start(page, url)
+    outcomes = await run(
+        page,
+        """
+        const turn = await session.submit("wait");
+        const giveUp = new AbortController();
+        const waiting = turn.result({ signal: giveUp.signal }).catch((reason) => reason);
+        await turn.status();
+        giveUp.abort("gave up");
+        return [await waiting, (await turn.status()).status];
+        """,
+    )
+    assert outcomes == ["gave up", "running"]
+    [unread] = await until(lambda: [m for m in sent if isinstance(m, Unread)])
+    assert [unread.id] == [m.id for m in sent if isinstance(m, Await) and m.wait]
+
+
+async def test_a_value_that_cannot_be_sent_fails_only_its_own_call(page, url):
+    await start(page, url)
+    codes = await run(
+        page,
+        """
+        const calls = [[1], [["half", Symbol()]], [2, { timeout: new Number(5) }], [3]];
+        return Promise.all(calls.map((call) => codeOf(session.submit(...call))));
+        """,
+    )
+    assert codes == ["fine", "invalid", "invalid", "fine"]
+
+
+async def test_a_session_keeps_its_agent_and_an_older_supervisor_is_not_asked_for_one(
+    page, monkeypatch
+):
+    agents = {"default": lambda turn: "first", "research": lambda turn: "second"}
+    ask = "return [named.agent, await (await named.submit(null)).result()]"
+    async with supervise(agents) as supervisor:
+        url = supervisor.addresses[0]
+        await start(page, url)
+        await run(page, "window.named = await client.open('named', { agent: 'research' })")
+        assert await run(page, "return (await client.inspect('named')).agent") == "research"
+        conflicting = "return codeOf(client.open('chat', { agent: 'research' }))"
+        assert await run(page, conflicting) == "conflict"
+    async with supervise(agents, listen=url):
+        assert await run(page, ask) == ["research", "second"]
+
+    monkeypatch.setattr("remoor.protocol.client.FEATURES", ())
+    async with supervise(agents, listen=url):
+        assert await run(page, "return (await session.submit(null)).result()") == "first"
+        assert await run(page, "return codeOf(named.submit(null))") == "version"
+        assert await run(page, conflicting) == "version"
+
+
+async def test_sessions_are_paged_and_purged_and_events_have_times(page, url, client):
+    await start(page, url)
+    await asyncio.gather(*(client.open(f"ann/{number:03}") for number in range(300)))
+    *found, times = await run(
+        page,
+        """
+        const first = await client.sessions({ prefix: "ann/", limit: 299 });
+        const last = await client.sessions({ prefix: "ann/", limit: 299, after: first.next });
+        const bad = [{ limit: 0 }, { after: 1 }, { prefix: null }, { state: "x" }, { order: "x" }];
+        const refused = [...bad.map((options) => client.sessions(options)), client.purge()];
+        const codes = new Set(await Promise.all(refused.map(codeOf)));
+        const events = collect(await session.submit("hello"));
+        await events.done;
+        const [newest] = await client.sessions({ order: "recent", limit: 1 });
+        return [
+            first.length, last.map((info) => info.key), last.next, [...codes], newest.key,
+            await client.purge("ann/"), events.map((event) => event.time),
+        ];
+        """,
+    )
+    assert found == [299, ["ann/299"], None, ["invalid"], "chat", 300]
+    assert [info.key for info in await client.sessions()] == ["chat"]
+    assert times == [event.time for event in await history(await client.open("chat"))]
+
+
+async def test_turns_are_listed_as_in_python_and_replaced(page, url, client):
+    await start(page, url)
+    turns, older, codes = await run(
+        page,
+        """
+        for (const id of "abc") await (await session.submit(id.repeat(3e5), { id })).result();
+        await (await session.submit(null, { id: "edit", replaces: "c" })).result();
+        const refused = [session.turns({ last: 0 }), session.submit(1, { replaces: "x" })];
+        const codes = await Promise.all(refused.map(codeOf));
+        const older = await session.turns({ last: 1, before: "c" });
+        return [await session.turns(), older.map((turn) => turn.id), codes];
+        """,
+    )
+    assert turns == [asdict(turn) for turn in await (await client.open("chat")).turns()]
+    assert [turn["replaced"] for turn in turns] == [False, False, True, False]
+    assert (older, codes) == (["b"], ["invalid", "not_found"])
+
+
+async def test_a_fork_is_a_session_of_its_own(page, url, client):
+    await start(page, url)
+    found = await run(
+        page,
+        """
+        for (const id of "ab") await (await session.submit(id, { id })).result();
+        const fork = await session.fork("fork", { at: "a" });
+        await (await fork.submit("c", { id: "c" })).result();
+        const ids = (await (await fork.fork()).turns()).map((turn) => turn.id);
+        return [fork.key, fork.created, ids, await codeOf(session.fork("fork"))];
+        """,
+    )
+    assert found == ["fork", True, ["a", "c"], "conflict"]
+    info = await client.inspect("fork")
+    assert (info.owners, info.config) == (1, {"model": "a"})

@@ -1,0 +1,1 @@
+"""Bugs that are planted in remoor on purpose, to measure how many of them the simulator finds."""

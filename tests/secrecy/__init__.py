@@ -1,0 +1,1 @@
+"""`context` is in no file, log, event, error, metric or span."""

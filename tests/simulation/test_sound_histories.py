@@ -1,0 +1,65 @@
+"""Histories in which remoor does right, in ways that a checker could take for violations."""
+
+import pytest
+
+from tests.checker import Step
+from tests.simulation import probes
+from tests.simulation.run import simulate
+from tests.simulation.scenario import Fault, Scenario
+
+
+def submit(at, user, script, **options):
+    return Step(at, user, "submit", {"script": script, **options})
+
+
+def history(steps, faults=(), storage="none", workers=1, **limits):
+    return Scenario(0, storage, workers, limits, 0, False, steps, list(faults))
+
+
+HISTORIES = {
+    "a request goes to a store that has been replaced": history(
+        [Step(1.5, 0, "look", {}), Step(2.6, 0, "bind", {"name": "x", "key": "a"})],
+        [Fault(1.501, "lost_replies", 2, 6), Fault(2.5, "store_swap", 0, 0)],
+        storage="file",
+        client_timeout=2,
+    ),
+    "an open waits for the closing session that had its name": history(
+        [
+            Step(1.21, 0, "open", {"name": "x", "on_disconnect": "close"}),
+            submit(1.22, 0, []),
+            Step(1.22, 0, "detach", {}),
+            Step(3.27, 0, "open", {"name": "x"}),
+        ],
+        [Fault(1.213, "unkillable_worker", 2, 0.01)],
+    ),
+    "a question is in line behind a paced output": history(
+        [
+            submit(0.1, 0, [["emit", 24, 60000]], follow="slowly"),
+            submit(0.211, 2, [["ask", None], ["hold", 0.5, True]], if_busy="steer"),
+            submit(0.221, 2, [["hold", 7, False]], if_busy="interrupt"),
+            submit(2.231, 2, [["ask", None]], follow="slowly"),
+        ],
+        storage="file",
+        replay_bytes=4000,
+    ),
+    "an owner detaches from a session that it has recreated": history(
+        [
+            Step(0.2, 0, "open", {"key": "b"}),
+            Step(1.6, 0, "report", {}),
+            Step(2.3, 0, "detach", {}),
+        ],
+        [Fault(0.203, "shutdown", 11, 0.01), Fault(0.5, "shutdown", 10, 6)],
+    ),
+    "a parent stops waiting for a child on a frozen worker": history(
+        [submit(0.5, 0, [["child", [["beat", 9]], True]]), submit(0.7, 0, [["child", [], True]])],
+        [Fault(1.4, "unkillable_worker", 1, 0.01)],
+        workers=2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+def test_the_checker_accepts(name):
+    with probes.installed():
+        run = simulate(HISTORIES[name])
+    assert not run.violations, "\n".join(map(str, (run.history, *run.violations)))
