@@ -493,6 +493,8 @@ class Tidy(BulkQuery):
     Erasing a session deletes only what makes it visible, because its log may be very large.
     """
 
+    now: float = 0.0
+    """The time on the node's clock, which does not jump as the time of day can."""
     last_chance: bool = False
     """The supervisor is stopping, so nothing is put off until later."""
 

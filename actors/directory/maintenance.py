@@ -70,7 +70,7 @@ class Maintenance:
         if self._tidy_at <= now and not self._tidying:
             self._tidy_at, self._tidying = math.inf, True
             self._queries.ask(
-                Tidy(""), self._tidied, or_else=lambda _: self._tidied(RETRY_TIDY_AFTER)
+                Tidy("", now), self._tidied, or_else=lambda _: self._tidied(RETRY_TIDY_AFTER)
             )
         self._arm()
 

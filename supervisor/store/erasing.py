@@ -44,10 +44,10 @@ class Eraser:
 
     def tidy(self, query: Tidy) -> Slices[float | None]:
         yield from self._delete_contents()
-        may_scrub = query.last_chance or abs(self._unix() - self._scrubbed_at) >= SCRUB_EVERY
+        may_scrub = query.now - self._scrubbed_at >= SCRUB_EVERY
         if query.last_chance or (may_scrub and self._events.needs_scrub):
             yield from self._events.scrub()
-            self._scrubbed_at = self._unix()
+            self._scrubbed_at = query.now
         return SCRUB_EVERY if self._events.needs_scrub else None
 
     def purge(self, query: Purge) -> Slices[None]:

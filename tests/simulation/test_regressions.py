@@ -204,3 +204,8 @@ def test_a_crash_is_not_blamed_on_the_user_who_was_interrupting():
     watch = Step(0, 0, "open", {"key": "a", "watch": True})
     interrupt = Step(0.5, 0, "submit", {"script": [], "if_busy": "interrupt"})
     at_every_call([watch, SUBMIT, interrupt], 0.49, calls=70)
+
+
+def test_erased_events_leave_the_tail_in_time_when_the_time_of_day_goes_back():
+    steps = [Step(0.1, 1, "close", {}), Step(2.21, 2, "submit", {"script": []})]
+    passes(steps, [Fault(1.1, "clock_jump", 1, 6), Fault(3.71, "clock_jump", 1, 6)])
