@@ -112,6 +112,14 @@ def _unavailable(e, call):
         left
         or may_be_unavailable(e, call)
         or (submits and may_be_crash_looping(e, place, call.at, call.ended))
+        or (call.op == "open" and _closed_by_its_own_disconnect(e, call))
+    )
+
+
+def _closed_by_its_own_disconnect(e, call):
+    """An open that is sent again does not bring back a session that it has made and lost."""
+    return call.how.get("on_disconnect") == "close" and (
+        e.harmed(call.user, call.at, call.ended, "disconnects")
     )
 
 

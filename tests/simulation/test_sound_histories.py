@@ -55,6 +55,16 @@ HISTORIES = {
         [Fault(1.4, "unkillable_worker", 1, 0.01)],
         workers=2,
     ),
+    "an open is sent again after its disconnect has closed the session": history(
+        [
+            Step(0, 0, "open", {"name": "x", "on_disconnect": "close", "manner": {}}),
+            Step(0, 9, "submit", {"script": [], "follow": "events"}),
+            Step(0.01, 0, "close", {}),
+        ],
+        [Fault(0.01001, "late_disconnect", 5, 6), Fault(0.07625, "late_disconnect", 1, 0)],
+        storage="shared",
+        max_tenant_sessions=1,
+    )._replace(seed=90974, latency=0.01),
 }
 
 
