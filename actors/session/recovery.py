@@ -75,6 +75,7 @@ def _load_again(session: Session, step: Step, failed: Step, why: RemoorError) ->
     for peer, handle in _attached_handles(session, failed):
         step.send(peer, c.Moved(handle))
     if session.stored is None:  # It was being created. Loading its key frees any claimed names.
+        step.identity = failed.undone_creation or step.identity
         step.tell_parent(m.ChildGone)
     step.tell_directory(m.EvictionRefused(me.tenant, me.key))
 
@@ -151,6 +152,8 @@ def _give_up(session: Session, step: Step, failures: Failures, why: RemoorError)
     for message in session.deferred.take_all():
         if isinstance(message, m.Adopt):
             relatives.refuse_child(step, message, why)
+        elif isinstance(message, m.Adopted):
+            relatives.decline_adoption(step, message)
 
 
 def _close_as_crashed(session: Session, step: Step, why: RemoorError) -> None:

@@ -57,6 +57,7 @@ class Step:
         "now",
         "outputs_have_waited",
         "policy",
+        "undone_creation",
         "was_closing",
         "writes",
     )
@@ -80,6 +81,8 @@ class Step:
         """The message that it began to handle last."""
         self.was_closing: FinishRecovery | None = None
         """Set if the session was closing when the step began."""
+        self.undone_creation: Identity | None = None
+        """Set if the step has given up creating a session, which has reset `identity`."""
         self.ended_handles: list[tuple[Peer, int]] = []
 
     @property

@@ -209,3 +209,11 @@ def test_a_crash_is_not_blamed_on_the_user_who_was_interrupting():
 def test_erased_events_leave_the_tail_in_time_when_the_time_of_day_goes_back():
     steps = [Step(0.1, 1, "close", {}), Step(2.21, 2, "submit", {"script": []})]
     passes(steps, [Fault(1.1, "clock_jump", 1, 6), Fault(3.71, "clock_jump", 1, 6)])
+
+
+@pytest.mark.parametrize("message", range(10))
+def test_a_parent_forgets_a_refused_child_whichever_handler_keeps_raising(message):
+    other = Step(0, 1, "open", {"key": "d"})
+    delegate = Step(0.5, 0, "submit", {"script": [["child", [], True]]})
+    fault = Fault(0.49, "handler_keeps_raising", message, 0.01)
+    passes([OPEN, other, delegate], [fault], max_tenant_sessions=2)

@@ -259,8 +259,7 @@ def _source_in(call: m.Call | None) -> Source | None:
 def adopted(session: Session, step: Step, reply: m.Adopted) -> None:
     me = session.identity
     if session.lifecycle.phase != "creating" or reply.child != me.id:
-        if reply.parent and not reply.refusal:  # The parent has a child that gave up waiting.
-            step.tell_session(reply.parent, m.ChildGone(reply.lineage[-1], me.key, reply.child))
+        relatives.decline_adoption(step, reply)
     elif reply.refusal is None:
         lineage, agent_name = tuple(reply.lineage), me.agent_name or reply.agent_name
         joined = msgspec.structs.replace(
@@ -329,6 +328,7 @@ def _abandon_opening(session: Session, step: Step) -> m.Call | None:
 
 def undo_creation(session: Session, step: Step, has_copy: bool = False) -> None:
     """Give back the names, the parent and the copy of a session that was never stored."""
+    step.undone_creation = step.identity
     step.tell_parent(m.ChildGone)
     claiming = session.deferred.query is not None
     if session.settings.names or claiming or has_copy:

@@ -73,6 +73,13 @@ def parent_reloaded(session: Session, step: Step, news: m.ParentReloaded) -> Non
 # To the parent.
 
 
+def decline_adoption(step: Step, reply: m.Adopted) -> None:
+    """Tell a parent to forget a child that gave up before it heard that it had been adopted."""
+    if reply.parent and not reply.refusal:
+        gone = m.ChildGone(reply.lineage[-1], step.identity.key, reply.child)
+        step.tell_session(reply.parent, gone)
+
+
 def update_parent(session: Session, step: Step) -> None:
     """Tell the parent all that it should know, in case one of the two missed a message."""
     tell_parent_of_work(session, step)
