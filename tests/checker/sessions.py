@@ -290,6 +290,8 @@ class Session:
             ends += [e.left[opened.client]] if opened.client in e.left else []
             until = min((call.ended for call in ends if call.code == "ok"), default=math.inf)
             waits = [*e.user_faults(opened.user), *e.session_faults(self.place)]
+            if opened.code != "ok":  # It may still be waiting for an earlier session to close.
+                waits += e.transitions(self.place)
             until = max(until, opened.at) + e.terms.patience
             found.append((opened.at, _end_of_chain(until, waits, e.terms.patience)))
         return found

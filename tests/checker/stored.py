@@ -111,7 +111,7 @@ def state_survives(e):
     """A turn starts from its own session's state, with all that was saved or that completed."""
     saves = {}
     for saved in e.all["saved"]:
-        saves[saved.token] = saved.version
+        saves[saved.token, saved.agent] = saved.version
     latest = {}
     for ran in e.all["ran"]:
         turn = e.turns[ran.token]
@@ -125,7 +125,7 @@ def state_survives(e):
         if writer and e.session_of(writer.agent) not in (None, session):
             yield f"it has the state of another session: {describe(ran)}"
         done = turn.ending.value["version"] if turn.status == "completed" and not turn.took else 0
-        latest[session] = max(least, saves.get(ran.token, 0), done)
+        latest[session] = max(least, saves.get((ran.token, ran.agent), 0), done)
 
 
 def never_rewritten(e):

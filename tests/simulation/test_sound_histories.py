@@ -65,6 +65,38 @@ HISTORIES = {
         storage="shared",
         max_tenant_sessions=1,
     )._replace(seed=90974, latency=0.01),
+    "a turn that saved runs again in a store that has been replaced": history(
+        [
+            submit(0.06, 0, [["save"], ["fail"]], follow="late", own_id=False),
+            submit(0.561, 0, [], follow="result", own_id=True, if_busy="interrupt"),
+        ],
+        [Fault(0.76765, "store_swap", 11, 0.01)],
+        storage="file",
+    )._replace(seed=31069),
+    "an open waits for a closing session until after its user has left": history(
+        [
+            Step(0, 0, "open", {"key": "d", "manner": {}}),
+            Step(0, 1, "open", {"key": "b", "create": False, "manner": {}}),
+            Step(
+                0,
+                1,
+                "reconfigure",
+                {"if_busy": "queue", "manner": {"close": "slow"}, "merge": True},
+            ),
+            Step(0.012, 0, "unbind", {"name": "y", "expect": "d"}),
+            Step(0.22138, 9, "report", {}),
+            Step(0.26455, 5, "open", {"key": "a"}),
+            Step(0.31455, 5, "close", {}),
+            Step(0.36455, 5, "open", {"key": "a"}),
+            Step(0.41455, 5, "leave", {}),
+            Step(0.43241, 9, "look", {}),
+            Step(0.44384, 9, "submit", {"script": [], "own_id": True}),
+            Step(0.47791, 9, "answer", {}),
+            Step(0.50107, 9, "submit", {"script": [], "own_id": True}),
+        ],
+        [Fault(0.21455, "lost_replies", 11, 0.3)],
+        storage="shared",
+    )._replace(seed=50035, latency=0.001),
 }
 
 
