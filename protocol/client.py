@@ -560,7 +560,7 @@ class Unschedule(HandleRequest):
 
 
 class Detach(HandleRequest):
-    traits = Traits(writes=False)
+    traits = Traits(writes=False, keeps_waiting=True)
 
 
 class Close(HandleRequest):

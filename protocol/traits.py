@@ -34,6 +34,12 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     replies: bool = True
     """The supervisor answers the request. If not, it is never refused either."""
 
+    keeps_waiting: bool = False
+    """The client would ignore a refusal, and not ask again.
+
+    So the request stays in line when those around it are refused because the store has failed.
+    """
+
     values: tuple[str, ...] = ()
     """The fields that hold a packed value, which the front-end checks for size and depth."""
 

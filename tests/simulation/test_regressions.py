@@ -217,3 +217,8 @@ def test_a_parent_forgets_a_refused_child_whichever_handler_keeps_raising(messag
     delegate = Step(0.5, 0, "submit", {"script": [["child", [], True]]})
     fault = Fault(0.49, "handler_keeps_raising", message, 0.01)
     passes([OPEN, other, delegate], [fault], max_tenant_sessions=2)
+
+
+def test_a_detach_takes_effect_when_the_request_before_it_gives_up_on_the_store():
+    steps = [OPEN, Step(1.41, 1, "bind", {"name": "x", "key": "a"}), Step(2, 0, "detach", {})]
+    passes([*steps, Step(133, 1, "look", {})], [Fault(1.4, "store_hang", 0, 0)])

@@ -14,6 +14,7 @@ from remoor.actors.messages import Call, Describe, Described, ForwardedAnswer
 from remoor.actors.session.step import Step
 from remoor.actors.storage import Query
 from remoor.protocol.errors import RemoorError
+from remoor.protocol.traits import Traits
 
 MAX_DEFERRED = 4096
 """A request is refused if this many messages are waiting."""
@@ -86,9 +87,9 @@ class Deferred(Struct, gc=False):
             self.messages += pending[offered:]
 
     def refuse_calls(self, step: Step, error: RemoorError) -> None:
-        """Refuse the requests. Credits and other messages are sent only once, so they wait on."""
+        """Refuse the requests. What is sent only once, such as a credit or a detach, waits on."""
         for message in self.take_all():
-            if isinstance(message, Call) and message.request.traits.replies:
+            if isinstance(message, Call) and _may_be_refused(message.request.traits):
                 step.refuse(message, error)
             elif isinstance(message, ForwardedAnswer):
                 step.refuse(message.call, error)
@@ -130,3 +131,7 @@ class Deferred(Struct, gc=False):
     def forget_query(self) -> None:
         """Stop waiting for the store. The request that the query was for will be offered again."""
         self.query = self.asked_for = None
+
+
+def _may_be_refused(traits: Traits) -> bool:
+    return traits.replies and not traits.keeps_waiting
