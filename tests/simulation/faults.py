@@ -267,6 +267,9 @@ async def _break_disk(system, name, trouble, seconds):
         disk.trouble = None
     if not struck:
         raise Missed
+    if system.supervisor:  # A hang puts off the news of the error, and so the retry after it.
+        retry_at = system.supervisor.store.queue.free_at + STORE_RETRY_SECONDS
+        struck[0].until = max(struck[0].until, retry_at)
 
 
 @fault(needs_store=True)

@@ -97,6 +97,19 @@ HISTORIES = {
         [Fault(0.21455, "lost_replies", 11, 0.3)],
         storage="shared",
     )._replace(seed=50035, latency=0.001),
+    "a store that was full hangs before the supervisor has recovered": history(
+        [
+            Step(
+                0.012, 1, "submit", {"script": [["ask", None]], "follow": "result", "own_id": False}
+            )
+        ],
+        [
+            Fault(0.2003, "disk_full", 1, 2.5),
+            Fault(1.0027, "store_hang", 8, 1),
+            Fault(1.51671, "store_hang", 9, 0.01),
+        ],
+        storage="file",
+    ),
 }
 
 
