@@ -306,6 +306,8 @@ def possible_work(e, place):
             until = math.inf if call.code in (None, "unavailable") else call.ended
             if call.op == "hold":
                 waits = e.user_faults(call.user)
+                if call.client in e.left and e.left[call.client].at <= until:
+                    until = _end_of_chain(until, waits, e.terms.patience)  # Nothing released it.
                 until = min(until, e.expiry(member, call.taken or until, e.policy.max_turn, waits))
             creating = call.op == "open" and (call.created or call.code != "ok")
             if call.op in (*WORK, "hold") or creating or member != place:

@@ -16,6 +16,7 @@ from tests.simulation.disk import SLOW_COMMIT_SECONDS
 
 FAULTS = {}
 
+DISK_FAULTS = ("disk_full", "disk_unreadable", "commit_in_doubt")
 STORE_RETRY_SECONDS = 0.5
 """How often a supervisor tries a failing store again."""
 UNNOTICED_PAUSE = 1
@@ -267,9 +268,16 @@ async def _break_disk(system, name, trouble, seconds):
         disk.trouble = None
     if not struck:
         raise Missed
-    if system.supervisor:  # A hang puts off the news of the error, and so the retry after it.
-        retry_at = system.supervisor.store.queue.free_at + STORE_RETRY_SECONDS
-        struck[0].until = max(struck[0].until, retry_at)
+
+
+def prolong_disk_faults(history):
+    """A disk's fault ends with the supervisor's next try, which a hang or a pause puts off."""
+    faults = [fact for fact in history.facts if fact.kind == "fault"]
+    delays = [fault for fault in faults if fault.harms.get("slows") == ALL]
+    for broken in (fault for fault in faults if fault.name in DISK_FAULTS):
+        for delay in delays:
+            if delay.at <= broken.until and broken.at <= delay.until:
+                broken.until = max(broken.until, delay.until + STORE_RETRY_SECONDS)
 
 
 @fault(needs_store=True)

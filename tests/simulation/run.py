@@ -11,7 +11,7 @@ import msgspec
 from tests.checker import Terms, Violation, Workload, judge
 from tests.checker.agent import WEDGE_SECONDS
 from tests.simulation import leftovers, probes
-from tests.simulation.faults import FAULTS, Missed
+from tests.simulation.faults import FAULTS, Missed, prolong_disk_faults
 from tests.simulation.loop import Loop, Stuck
 from tests.simulation.network import Timing
 from tests.simulation.system import System
@@ -44,6 +44,7 @@ class Run:
             self.loop.run(self._main(drive or Run._play))
         except Stuck as stuck:
             self.loop.errors.append(stuck)
+        prolong_disk_faults(self.history)
         violations, self.coverage = judge(self.history, self.terms)
         self.violations = [*self._errors(), *violations]
         return self

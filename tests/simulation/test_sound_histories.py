@@ -110,6 +110,19 @@ HISTORIES = {
         ],
         storage="file",
     ),
+    "a hold lasts until the supervisor hears that its user has left": history(
+        [Step(1.07, 3, "hold", {"seconds": 1.5}), Step(2.07, 3, "leave", {})],
+        [Fault(1.07239, "delay", 8, 6)],
+    ),
+    "the supervisor is paused before it has tried a failed store again": history(
+        [
+            Step(0, 0, "open", {"key": "b", "manner": {}}),
+            Step(0, 1, "open", {"key": "d", "manner": {}}),
+            Step(1.011, 0, "close", {}),
+        ],
+        [Fault(0.00124, "commit_in_doubt", 11, 0.01), Fault(0.20067, "supervisor_pause", 5, 1)],
+        storage="file",
+    )._replace(seed=138948, latency=0.001),
 }
 
 
