@@ -3,6 +3,7 @@
 import math
 
 from tests.checker.evidence import ended, may_have_acted
+from tests.checker.harms import FIRST_BACKOFF
 from tests.checker.history import describe
 from tests.checker.sessions import renamings, role, takeovers
 from tests.checker.spans import covered, joined, limit, overlaps
@@ -84,6 +85,9 @@ def calls_return_in_time(e):
 
 def _reasons_to_wait(e, call):
     found = faults_in_the_way(e, call)
+    for start, end in e.harms.spans((call.tenant, call.key), "slows"):
+        if e.harmed(call.user, start, end, "disconnects") and end - start >= e.terms.call_timeout:
+            found.append((end, end + FIRST_BACKOFF))  # Its handle's resume has been refused.
     for place in _involved(e, call):
         found += e.transitions(place)
     if call.op in ("reload", "reconfigure") and call.how["if_busy"] == "queue":

@@ -229,6 +229,9 @@ def timed_out_only_past_a_limit(e):
         elif turn.finished:
             stopped = min(turn.finished.at, (turn.stopping or turn.finished).at)
             held_up = [*slowdowns(e, turn), *_overdue_children(e, turn)]
+            if e.turns_at[turn.place[0], turn.place[1] + "/"]:
+                # The agent hears of its child's result only when its own client has reconnected.
+                held_up += e.harms.spans(turn.place, "restarts")
             lost = slack + covered(held_up, submit.at, seen)
             start, end = turn.finished.silence
             if end - start + lost < stall and stopped - turn.ran.at + lost < longest:

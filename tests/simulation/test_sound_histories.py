@@ -123,6 +123,30 @@ HISTORIES = {
         [Fault(0.00124, "commit_in_doubt", 11, 0.01), Fault(0.20067, "supervisor_pause", 5, 1)],
         storage="file",
     )._replace(seed=138948, latency=0.001),
+    "a parent's stall clock runs while its agent's client reconnects": history(
+        [
+            Step(
+                1.5,
+                0,
+                "submit",
+                {
+                    "script": [["child", [["sleep", 1]], True], ["linger", 0.3], ["sleep", 1]],
+                    "follow": "result",
+                    "own_id": False,
+                },
+            )
+        ],
+        [Fault(1.7, "commit_in_doubt", 7, 1)],
+        storage="file",
+    ),
+    "a handle whose resume a hung store has refused tries again": history(
+        [
+            Step(0, 0, "open", {"key": "c", "manner": {}}),
+            Step(0.71, 0, "bind", {"name": "x", "expect": None, "key": "c"}),
+        ],
+        [Fault(0.71, "store_hang", 3, 0.3), Fault(1.2, "lost_replies", 1, 0)],
+        storage="file",
+    ),
 }
 
 
