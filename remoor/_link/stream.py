@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import threading
 
 from remoor._fork import close_in_children
 from remoor._link.channel import Channel, Receiver
@@ -11,6 +12,20 @@ REREAD_SECONDS = 0.02
 """A peer that dies with our bytes unread resets the socket, and uvloop then calls the reader only
 once more. If that call gets data, the death would go unnoticed. So each read is followed by
 another, this much later, until one finds nothing."""
+
+
+class _ReadBuffer(threading.local):
+    """All the channels of a thread read into this.
+
+    `recv` would allocate `READ_BYTES` and then shrink that to fit. Each remnant that stays in use
+    splits the heap, so the process would grow for as long as it ran.
+    """
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(READ_BYTES))
+
+
+_read_buffer = _ReadBuffer()
 
 
 class StreamChannel(Channel):
@@ -66,18 +81,19 @@ class StreamChannel(Channel):
         self._read()
 
     def _read(self) -> None:
+        view = _read_buffer.view
         try:
-            data = self._socket.recv(READ_BYTES)
+            size = self._socket.recv_into(view)
         except BlockingIOError:
             return
         except OSError:
-            data = b""
-        if not data and (receiver := self._receiver):
+            size = 0
+        if not size and (receiver := self._receiver):
             self.close()
             receiver.lost("the peer closed the connection")
             return
         buffer = self._incoming
-        buffer += data
+        buffer += view[:size]
         while self._receiver and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
             frame = bytes(memoryview(buffer)[4:end])
             del buffer[:end]
