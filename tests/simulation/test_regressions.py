@@ -222,3 +222,10 @@ def test_a_parent_forgets_a_refused_child_whichever_handler_keeps_raising(messag
 def test_a_detach_takes_effect_when_the_request_before_it_gives_up_on_the_store():
     steps = [OPEN, Step(1.41, 1, "bind", {"name": "x", "key": "a"}), Step(2, 0, "detach", {})]
     passes([*steps, Step(133, 1, "look", {})], [Fault(1.4, "store_hang", 0, 0)])
+
+
+def test_an_agent_that_stops_while_its_session_is_loaded_again_is_not_waited_for():
+    hold = Step(0.1, 0, "submit", {"script": [["hold", 7, False]]})
+    fault = Fault(0.99, "handler_keeps_raising", 1, 0.01)
+    for seed in range(30):
+        passes([hold, Step(1, 0, "close", {})], [fault], latency=0.001, seed=seed)

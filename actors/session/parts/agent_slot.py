@@ -109,6 +109,11 @@ class AgentSlot(Struct, gc=False):
         self.unacked_bytes += w.weight(signal)
         return True
 
+    def has_missed_signals_before(self, signal: w.Signal) -> bool:
+        """Whether earlier signals are missing, as they can be just after a failed step."""
+        is_listening = signal.agent == self.id and self.phase != "killed" and bool(self.worker)
+        return is_listening and signal.n > self.last_signal_seq + 1
+
     def acknowledge(self, step: Step, hold_back: bool) -> None:
         """Give the agent its window back. An agent that is on its way out is never held back."""
         assert self.id is not None

@@ -19,6 +19,9 @@ def output(session: Session, step: Step, signal: w.Output) -> None:
 def signal(session: Session, step: Step, signal: w.Signal) -> None:
     agent = session.agent
     if not agent.accept(signal):
+        if isinstance(signal, w.Stopped) and agent.has_missed_signals_before(signal):
+            # The pool forgets an agent that has stopped, and would drop what is being sent again.
+            agent.reclaim(step)
         return
     match signal:
         case w.Ended():
