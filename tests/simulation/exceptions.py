@@ -96,8 +96,12 @@ async def session_crash(system, target, seconds):
     """A session gets a message for which it has no handler."""
     supervisor = running_supervisor(system)
     actor = pick((a for a in supervisor.node.directory.sessions if _may_be_hit(a.session)), target)
-    _record_failed_step(system, actor.session)
-    supervisor.process.later(0, actor.tell, Poison())
+
+    def strike():  # If the supervisor is paused, this runs only when it goes on.
+        _record_failed_step(system, actor.session)
+        actor.tell(Poison())
+
+    supervisor.process.later(0, strike)
 
 
 @fault(has_bystanders=True)

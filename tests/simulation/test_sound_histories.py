@@ -147,6 +147,14 @@ HISTORIES = {
         [Fault(0.71, "store_hang", 3, 0.3), Fault(1.2, "lost_replies", 1, 0)],
         storage="file",
     ),
+    "a session fails only when its paused supervisor goes on": history(
+        [
+            Step(2.51, 0, "bind", {"name": "x", "expect": None, "key": "a"}),
+            Step(3.51, 0, "reload", {"if_busy": "reject"}),
+        ],
+        [Fault(3.52432, "supervisor_pause", 1, 2.5), Fault(3.73795, "session_crash", 8, 0.3)],
+        storage="file",
+    )._replace(seed=173256, latency=0.01),
 }
 
 
