@@ -22,6 +22,7 @@ from remoor.actors.session.step import Step
 from remoor.actors.storage import SetName
 from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError
+from remoor.protocol.values import NONE
 
 FAILURE_WINDOW = 60
 """A failure that comes within this many seconds of the last one counts as a repeat."""
@@ -194,11 +195,15 @@ def _answer_other_actors(session: Session, step: Step, why: RemoorError) -> None
 def _end_incarnation(session: Session, step: Step) -> None:
     if session.lifecycle.exists:
         # Each of these may meet the same bug, and the last lines must run whatever happens.
+        why = "the session crashed"
         with suppress(Exception):
-            session.turns.end_after_failure(step, "the session crashed")
+            session.turns.end_after_failure(step, why)
             if session.turns.current:
-                turns.end(session, step, "interrupted", error="the session crashed")
-            turns.end_queued(session, step, "interrupted", "the session crashed")
+                turns.end(session, step, "interrupted", error=why)
+        with suppress(Exception):
+            if session.turns.current:  # Another part was left in a state that it cannot end from.
+                session.turns.end_current(step, "interrupted", NONE, why)
+            turns.end_queued(session, step, "interrupted", why)
         session.family.close_children(step)
         with suppress(Exception):
             closing.erase(session, step, "crashed")

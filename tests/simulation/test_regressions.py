@@ -229,3 +229,9 @@ def test_an_agent_that_stops_while_its_session_is_loaded_again_is_not_waited_for
     fault = Fault(0.99, "handler_keeps_raising", 1, 0.01)
     for seed in range(30):
         passes([hold, Step(1, 0, "close", {})], [fault], latency=0.001, seed=seed)
+
+
+def test_a_turn_ends_wherever_the_step_that_takes_its_question_raises():
+    watch = Step(0, 0, "open", {"key": "a", "watch": True})
+    ask = Step(0.1, 0, "submit", {"script": [["sleep", 0.4], ["ask", None]]})
+    at_every_call([watch, ask], 0.49, calls=50)
