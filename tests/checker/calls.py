@@ -5,7 +5,7 @@ import math
 from tests.checker.evidence import ended, may_have_acted
 from tests.checker.harms import FIRST_BACKOFF
 from tests.checker.history import describe
-from tests.checker.sessions import renamings, role, takeovers
+from tests.checker.sessions import renamings, retried, role, takeovers
 from tests.checker.spans import covered, joined, limit, overlaps
 from tests.checker.stored import possible_keys
 
@@ -188,8 +188,12 @@ def _may_be_settled(e, call):
         return True
     rivals = (c for c in e.calls["answer"] if c.question == call.question and c is not call)
     place = (asked.tenant, asked.key)
+    times_out_at = asked.since + min(limit(asked.timeout), limit(e.policy.question_timeout))
+    ended_otherwise = times_out_at <= call.ended or (
+        not e.idled(call.ended, asked.at, lambda: e.agent_faults(place))
+    )
     return any(rival.at <= call.ended for rival in rivals) or (
-        asked.how != "answered" and not e.idled(call.ended, asked.at, lambda: e.agent_faults(place))
+        asked.how != "answered" and ended_otherwise
     )
 
 
@@ -215,6 +219,8 @@ def _waiting_turns(e, call):
         accepted = turn.submit or turn.delegated
         if accepted and accepted is not call and accepted.at <= call.ended:
             refused = turn.submit and turn.submit.code not in ("ok", None, "unavailable")
+            if refused and turn.submit.code == "not_found" and retried(e, turn.submit):
+                refused = False  # Its first attempt may have been taken before the session closed.
             if not refused and e.over_by(turn) >= call.at:
                 yield turn
 

@@ -76,11 +76,18 @@ def owners_stay_attached(e):
         steady = sum(
             start < info.since
             and info.at < end
-            and not overlaps(e.reconnections(opened.user), since, info.at)
+            and not overlaps(_unattached(e, opened.user, session), since, info.at)
             for opened, (start, end) in session.attachments
         )
         if info.owners < steady:
             yield f"{steady} owners were attached: {describe(info)}"
+
+
+def _unattached(e, user, session):
+    """While the user had no connection, or had yet to hear that it must attach again."""
+    restarts = e.harms.spans(session.place, "restarts")
+    late = [span for span in e.harms.spans(user, "delays") if overlaps(restarts, *span)]
+    return [*e.reconnections(user), *late]
 
 
 def dismissed_handles_stay_out(e):
@@ -90,12 +97,14 @@ def dismissed_handles_stay_out(e):
             continue
         if call.op == "resubmit" and retried(e, call):
             continue  # The client then only asks whether the session has the turn, and it has.
+        # It asks the same if it hears of its dismissal only when the resubmit is under way.
+        unaware = e.terms.slack if call.op == "resubmit" else 0
         opened = e.opens[call.handle]
         fences = [other for other in renamings(e, opened) if other.key != opened.key]
         if role(opened) == "owner":
             fences += [other for other in takeovers(e, opened) if other.session == call.session]
         for fence in fences:
-            if fence.code == "ok" and opened.ended < fence.at and fence.ended < call.at:
+            if fence.code == "ok" and opened.ended < fence.at and fence.ended < call.at - unaware:
                 yield f"its handle had been dismissed:\n{describe(fence)}\n{describe(call)}"
 
 

@@ -155,6 +155,60 @@ HISTORIES = {
         [Fault(3.52432, "supervisor_pause", 1, 2.5), Fault(3.73795, "session_crash", 8, 0.3)],
         storage="file",
     )._replace(seed=173256, latency=0.01),
+    "a resubmit is under way when its handle is superseded": history(
+        [
+            Step(0, 1, "open", {"key": "b", "takeover": True, "manner": {}}),
+            Step(0, 2, "open", {"key": "b", "manner": {}, "watch": True}),
+            Step(0, 9, "open", {"key": "a"}),
+            Step(
+                1.9143100000000002,
+                9,
+                "submit",
+                {"script": [["emit", 1], ["sleep", 0.3]], "follow": "events"},
+            ),
+            Step(
+                2.111,
+                1,
+                "submit",
+                {"script": [], "follow": "result", "own_id": True, "if_busy": "steer"},
+            ),
+            Step(2.111, 2, "open", {"key": "b", "takeover": True, "manner": {}}),
+            Step(2.111, 1, "open", {"name": "y", "manner": {}}),
+            Step(2.121, 1, "resubmit", {"altered": False, "back": 9}),
+        ],
+        [],
+        client_timeout=2,
+    )._replace(seed=187316, latency=0.01),
+    "an owner hears late that it must attach again": history(
+        [
+            Step(0, 3, "open", {"key": "a", "manner": {}}),
+            Step(0.50227, 9, "answer", {}),
+            Step(0.72, 3, "answer", {}),
+        ],
+        [Fault(0.20293, "delay", 11, 1), Fault(0.50227, "session_crash", 10, 0)],
+        storage="file",
+    ),
+    "a turn fills the queue, and its submit is refused after a close": history(
+        [
+            Step(0, 0, "open", {"key": "a", "manner": {}}),
+            Step(0, 1, "open", {"key": "a", "manner": {}}),
+            Step(0.101, 1, "open", {"key": "a", "manner": {}}),
+            Step(0.101, 0, "submit", {"script": [], "follow": "events", "own_id": False}),
+            Step(0.101, 1, "submit", {"script": [], "follow": "events", "own_id": False}),
+            Step(0.2, 5, "close", {}),
+        ],
+        [Fault(0.1, "lost_replies", 1, 2.5)],
+        max_queue=0,
+    ),
+    "a question times out while its worker is frozen": history(
+        [
+            Step(1, 0, "submit", {"script": [["ask", None]], "follow": "events", "own_id": True}),
+            Step(2.651, 0, "answer", {}),
+            Step(2.661, 0, "submit", {"script": [], "follow": "result", "own_id": True}),
+        ],
+        [Fault(2.00136, "unkillable_worker", 5, 2.5)],
+        storage="file",
+    )._replace(latency=0.001),
 }
 
 
