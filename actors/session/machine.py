@@ -80,8 +80,9 @@ def _handle(session: Session, step: Step, message: object) -> None:
     if phase == "loading" and not session.deferred.query and kind in CAUSE_A_LOAD:
         opening.load(session, step, message)
     # A session that is being created refuses `Adopt` at once. If that waited, two new sessions
-    # that name each other as parent would wait for each other for ever.
-    must_wait = phase == "loading" or (phase == "creating" and kind is not m.Adopt)
+    # that name each other as parent would wait for each other for ever. A listing goes on
+    # without it too, because getting a slot can take as long as another agent needs to stop.
+    must_wait = phase == "loading" or (phase == "creating" and kind not in (m.Adopt, m.Describe))
     if must_wait and kind in NEED_THE_SESSION:
         session.deferred.add(message)
     else:

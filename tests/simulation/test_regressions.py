@@ -235,3 +235,15 @@ def test_a_turn_ends_wherever_the_step_that_takes_its_question_raises():
     watch = Step(0, 0, "open", {"key": "a", "watch": True})
     ask = Step(0.1, 0, "submit", {"script": [["sleep", 0.4], ["ask", None]]})
     at_every_call([watch, ask], 0.49, calls=50)
+
+
+def test_a_listing_does_not_wait_for_a_session_that_waits_for_a_slot():
+    slow_to_close = Step(0, 0, "open", {"key": "b", "manner": {"close": "slow"}})
+    leave_it = [Step(0.1, 0, "submit", {"script": []}), Step(0.2, 0, "detach", {})]
+    steps = [
+        slow_to_close,
+        *leave_it,
+        Step(0.3, 1, "open", {"key": "a"}),
+        Step(0.31, 2, "look", {}),
+    ]
+    passes(steps, [], storage="none", max_tenant_sessions=1)
