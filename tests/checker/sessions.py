@@ -251,6 +251,8 @@ class Session:
         if any(end >= self.first_asked for _, end in restarts):
             # A session that is stored at rest is loaded as hibernated, with its earlier age.
             reaped = min(reaped, self.first_asked)
+        if not self.creator:  # Its age counts from an open that got no reply.
+            reaped = min(reaped, *(call.at for call in self.possible_opens))
         return reaped + e.policy.retention * (not e.harms.spans(self.place, "ages")) - ROUNDING
 
     def _abandoned(self):

@@ -209,6 +209,21 @@ HISTORIES = {
         [Fault(2.00136, "unkillable_worker", 5, 2.5)],
         storage="file",
     )._replace(latency=0.001),
+    "retention deletes a session whose creator never heard of it": history(
+        [
+            Step(2, 1, "answer", {}),
+            Step(2.501, 0, "read", {"after": "start", "follow": True, "pause": 0.05}),
+            Step(3.001, 1, "close", {}),
+            Step(3.001, 1, "submit", {"script": [], "follow": "slowly", "own_id": True}),
+            Step(4.002, 1, "leave", {}),
+            Step(4.502, 1, "read", {"after": "start", "follow": False, "pause": 0.05}),
+            Step(4.702, 0, "answer", {}),
+        ],
+        [Fault(2.00089, "delay", 1, 6)],
+        storage="file",
+        retention=0.5,
+        grace=0,
+    ),
 }
 
 
