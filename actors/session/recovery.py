@@ -19,7 +19,7 @@ from remoor.actors.session import machine
 from remoor.actors.session.rules import closing, opening, relatives, turns
 from remoor.actors.session.session import Session
 from remoor.actors.session.step import Step
-from remoor.actors.storage import SetName
+from remoor.actors.storage import Found, NameChange, SetName
 from remoor.protocol import client as c
 from remoor.protocol.errors import RemoorError
 from remoor.protocol.values import NONE
@@ -52,7 +52,18 @@ def recover(session: Session, error: BaseException, now: float) -> list[Effect]:
         # The waiting messages may meet the same bug, so each gets a step of its own.
         for message in session.deferred.take_all():
             step.tell_session(session.identity.key, message)
+    _pass_on_moved_name(step, failed)
     return machine.finish(session, step)
+
+
+def _pass_on_moved_name(step: Step, failed: Step) -> None:
+    """A name that the store has moved stays moved, so its old session must still hear of that."""
+    for message in failed.messages:
+        match message:
+            case Found(SetName(name=name, claim=None), NameChange(done=True, before=before)):
+                if before and before.key != step.identity.key:
+                    moved = m.NameMoved(name, before.name_version, "session_rebound")
+                    step.tell_session(before.key, moved)
 
 
 def _load_again(session: Session, step: Step, failed: Step, why: RemoorError) -> None:

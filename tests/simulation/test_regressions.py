@@ -247,3 +247,10 @@ def test_a_listing_does_not_wait_for_a_session_that_waits_for_a_slot():
         Step(0.31, 2, "look", {}),
     ]
     passes(steps, [], storage="none", max_tenant_sessions=1)
+
+
+def test_a_name_that_has_moved_dismisses_its_handles_though_the_bind_keeps_failing():
+    bind = Step(0.5, 1, "bind", {"name": "x", "key": "a"})
+    bind_again = Step(2, 1, "bind", {"name": "x", "key": "a"})
+    steps = [OPEN_BY_NAME, Step(0.1, 1, "open", {"key": "a"}), bind, bind_again]
+    passes(steps, [Fault(0.49, "handler_keeps_raising", 1, 0)])
