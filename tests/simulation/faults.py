@@ -273,7 +273,7 @@ async def _break_disk(system, name, trouble, seconds):
 def prolong_disk_faults(history):
     """A disk's fault ends with the supervisor's next try, which a hang or a pause puts off."""
     faults = [fact for fact in history.facts if fact.kind == "fault"]
-    delays = [fault for fault in faults if fault.harms.get("slows") == ALL]
+    delays = [f for f in faults if f.harms.get("slows") == ALL or f.name == "supervisor_pause"]
     for broken in (fault for fault in faults if fault.name in DISK_FAULTS):
         for delay in delays:
             if delay.at <= broken.until and broken.at <= delay.until:

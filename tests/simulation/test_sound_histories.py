@@ -224,6 +224,14 @@ HISTORIES = {
         retention=0.5,
         grace=0,
     ),
+    "a paused supervisor notices late that its disk has room again": history(
+        [
+            Step(1.21, 0, "submit", {"script": [], "follow": "late", "own_id": True}),
+            Step(2.21, 0, "open", {"key": "a", "manner": {}}),
+        ],
+        [Fault(0.0, "disk_full", 7, 2.5), Fault(2.21, "supervisor_pause", 3, 6)],
+        storage="file",
+    ),
 }
 
 
