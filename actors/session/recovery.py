@@ -16,7 +16,7 @@ from remoor.actors import messages as m
 from remoor.actors.context import Failures
 from remoor.actors.effects import Discard, Effect, Kill, Send, TellLater, no_session
 from remoor.actors.session import machine
-from remoor.actors.session.rules import closing, opening, relatives, turns
+from remoor.actors.session.rules import closing, naming, opening, relatives, turns
 from remoor.actors.session.session import Session
 from remoor.actors.session.step import Step
 from remoor.actors.storage import Found, NameChange, SetName
@@ -60,10 +60,8 @@ def _pass_on_moved_name(step: Step, failed: Step) -> None:
     """A name that the store has moved stays moved, so its old session must still hear of that."""
     for message in failed.messages:
         match message:
-            case Found(SetName(name=name, claim=None), NameChange(done=True, before=before)):
-                if before and before.key != step.identity.key:
-                    moved = m.NameMoved(name, before.name_version, "session_rebound")
-                    step.tell_session(before.key, moved)
+            case Found(SetName(claim=None) as query, NameChange(done=True) as result):
+                naming.announce_move(step, None, query, result)
 
 
 def _load_again(session: Session, step: Step, failed: Step, why: RemoorError) -> None:

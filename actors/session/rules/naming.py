@@ -33,7 +33,12 @@ def bound(
         return
     if result.now and result.now.key == key and session.lifecycle.exists:
         session.settings.add_name(step, query.name, result.now.name_version)
-    if result.before and result.before.key != key:
+    announce_move(step, call, query, result)
+
+
+def announce_move(step: Step, call: Call | None, query: SetName, result: NameChange) -> None:
+    """Tell the session that had the name, if that was another, and then answer `call`."""
+    if result.before and result.before.key != step.identity.key:
         moved = NameMoved(query.name, result.before.name_version, "session_rebound")
         if call:
             step.tell_directory(Renamed(call, result.before.key, moved))
