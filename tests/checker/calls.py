@@ -188,7 +188,7 @@ def _may_be_settled(e, call):
         return True
     rivals = (c for c in e.calls["answer"] if c.question == call.question and c is not call)
     place = (asked.tenant, asked.key)
-    times_out_at = asked.since + min(limit(asked.timeout), limit(e.policy.question_timeout))
+    times_out_at = asked.since + e.time_to_answer(asked)
     ended_otherwise = times_out_at <= call.ended or (
         not e.idled(call.ended, asked.at, lambda: e.agent_faults(place))
     )

@@ -392,6 +392,10 @@ class Evidence:
             return first.at, last.at
         return first.at, min(last.at if last else math.inf, self.expiry(place, first.at, seconds))
 
+    def time_to_answer(self, asked):
+        """After how many seconds this question times out."""
+        return min(limit(asked.timeout), limit(self.policy.question_timeout))
+
     def expiry(self, place, since, seconds, others=()):
         """The latest time by which a limit that began at `since` must have taken effect."""
         due = since + (allowed := limit(seconds) + self.terms.patience)

@@ -268,7 +268,7 @@ def _signs_of_life(e, turn, since):
 
 def questions_wait_as_long_as_they_should(e):
     for asked in e.all["asked"]:
-        allowed = min(limit(asked.timeout), limit(e.policy.question_timeout))
+        allowed = e.time_to_answer(asked)
         if asked.how == "timed_out" and asked.at - asked.since < allowed - ROUNDING:
             yield f"it timed out early: {describe(asked)}"
         place = (asked.tenant, asked.key)
