@@ -33,7 +33,7 @@ class RecordingAgent:
     def __init__(self, session):
         self.session = session
         self.name = self.new_name()
-        self.tasks = set()
+        self.tasks = {}  # A set would cancel them in the order of their addresses, which varies.
         self.note("born", config=session.config, process=self.process())
 
     def new_name(self):
@@ -83,8 +83,9 @@ class RecordingAgent:
                 await asyncio.sleep(1)
 
     def in_background(self, work):
-        self.tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self.tasks.discard)
+        task = asyncio.create_task(work)
+        self.tasks[task] = None
+        task.add_done_callback(self.tasks.pop)
 
     async def turn(self, turn):
         state, script = self.session.state, Script(self, turn)
