@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from collections.abc import AsyncIterator
 
 import remoor
 from bench.meter import Usage
@@ -94,12 +95,13 @@ async def _live(trial: Trial, address: str, count: int) -> dict[str, Usage]:
             with trial.measure() as costs["close"]:
                 await each(sessions.values(), lambda session: session.close())
             await each(names, lambda key: attach(key, "detach", new=True))
-            events = (await observer.open(names[-1], role="viewer")).events()
-            await observer.inspect(names[-1])  # The session has the reader before it can be reaped.
+            # Either end may be reaped last. To poll with listings would cost more than the reaping.
+            ends = [await _watch(observer, key) for key in (names[0], names[-1])]
             with trial.measure() as costs["reap"]:
                 await client.aclose()
-                async for _ in events:
-                    pass
+                for events in ends:
+                    async for _ in events:
+                        pass
                 await until(lambda: _is_empty(observer))
     return costs
 
@@ -139,6 +141,12 @@ async def _drop(trial: Trial, address: str, count: int) -> tuple[float, Usage]:
         await run(sessions[-1], Check(1))
         await each(sessions, lambda session: session.close())
     return seconds, usage
+
+
+async def _watch(client: remoor.Client, key: str) -> AsyncIterator[remoor.Event]:
+    events = (await client.open(key, role="viewer")).events()
+    await client.inspect(key)  # The session has the reader before it can be reaped.
+    return events
 
 
 async def _is_orphan(client: remoor.Client, key: str) -> bool:
