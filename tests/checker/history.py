@@ -57,7 +57,9 @@ class History:
     def fault(self, name: str, lasts: float = 0, **harms) -> Fact:
         """Record a fault before causing it. Each keyword is one of `HARMS`, with its victims."""
         assert harms.keys() <= HARMS.keys()
-        return self.record("fault", name=name, until=self.clock() + lasts, harms=harms)
+        fault = self.record("fault", name=name, until=None, harms=harms)
+        fault.until = fault.at + lasts
+        return fault
 
     @contextmanager
     def during(self, name: str, **harms) -> Iterator[dict]:

@@ -1,6 +1,7 @@
 """The checker must object to each kind of violation. Each test falsifies one sound history."""
 
 import copy
+import itertools
 from types import SimpleNamespace as Fact
 
 import pytest
@@ -340,3 +341,9 @@ def test_agents_facts_are_merged_in_order_without_a_torn_last_line(tmp_path, mon
     (tmp_path / "killed.facts").write_text('{"at": 1, "ki')
     history.gather(tmp_path)
     assert [fact.kind for fact in history.facts] == ["born", "call", "ran"]
+
+
+@pytest.mark.parametrize("lasts", [0, 5])
+def test_a_fault_lasts_as_long_as_was_said_on_a_clock_that_moves(lasts):
+    fault = History(itertools.count().__next__).fault("worker_death", lasts, kills=[1])
+    assert fault.until - fault.at == lasts
